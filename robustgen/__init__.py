@@ -1,0 +1,34 @@
+"""Classifiers, relabelling queues and bounds for data whose labels are partly wrong."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names resolve on first use, so that `robustgen --help` does not wait for torch.
+_HOMES = {
+    "ADDAClassifier": "estimators.adda",
+    "Certificate": "core.certificate",
+    "GAN": "estimators.gan",
+    "RobustClassifier": "estimators.classifier",
+    "RobustLogisticRegression": "estimators.linear",
+    "WassersteinBall": "ball",
+    "discrepancy": "distances",
+    "edgan": "ensembles",
+    "find_label_issues": "estimators.issues",
+    "load": "estimators.storage",
+}
+_MODULES = ("bounds", "plots")
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

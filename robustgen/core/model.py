@@ -1,0 +1,45 @@
+"""What the layers below the estimators may know of a fitted model and of its data."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from torch import Tensor, nn
+
+
+class Rows(Protocol):
+    """Encoded rows, read by index. A tensor is one; so is a reader over data too large to hold."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: Tensor | slice, /) -> Tensor: ...
+
+
+@runtime_checkable
+class Fitted(Protocol):
+    """A fitted classifier: `encode` maps inputs to the space of the ball, and `network_` maps that to logits."""
+
+    classes_: np.ndarray
+
+    @property
+    def network_(self) -> nn.Module: ...
+
+    def encode(self, X: Any) -> Rows: ...
+
+    def predict(self, X: Any) -> np.ndarray: ...
+
+
+@runtime_checkable
+class Averaged(Protocol):
+    """A network whose logits are the mean of its members' logits."""
+
+    def unstack(self) -> list[nn.Module]:
+        """The members, as ordinary torch modules."""
+
+
+def chunks(rows: Rows, size: int = 4096) -> Iterator[Tensor]:
+    """Read `rows` in order, at most `size` at a time."""
+    return (rows[start : start + size] for start in range(0, len(rows), size))

@@ -1,0 +1,1 @@
+"""Reading, encoding and corrupting tables, images and text."""

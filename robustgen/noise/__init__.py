@@ -1,0 +1,1 @@
+"""Out-of-sample views, the noise model, the label posterior and annotator votes."""
