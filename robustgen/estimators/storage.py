@@ -1,0 +1,203 @@
+"""Model files: safetensors, with a JSON header that says how the tensors make up a model."""
+
+import contextlib
+import copy
+import json
+import math
+import os
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import safetensors.torch
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor, nn
+
+import robustgen
+from robustgen.core.files import atomic
+from robustgen.core.random import seeded
+from robustgen.core.stored import STORABLE
+
+FORMAT = 1
+# skops trusts scikit-learn's estimators, but not all of the plain data holders inside them.
+_HOLDERS = ("sklearn.", "numpy.", "scipy.sparse.")
+
+
+class Saveable:
+    """Gives a `storable` estimator its `save` method."""
+
+    _unsaved: tuple[str, ...] = ()  # Attributes with an entry for each training row.
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, which holds no training rows and no code. `load` reads it."""
+        check_is_fitted(self)
+        writer = _Writer()
+        header = {"format": FORMAT, "version": robustgen.__version__, "model": writer.pack(self)}
+        content = safetensors.torch.save(writer.tensors, {"robustgen": json.dumps(header, allow_nan=False)})
+        with atomic(path) as scratch:
+            scratch.write_bytes(content)
+
+
+def load(path: str | os.PathLike[str], classifier: Any = None) -> Any:
+    """Read a model that `save` wrote, onto the CPU, without running any code from the file.
+
+    Parameters
+    ----------
+    path : a model file, or a run folder that holds ``model.safetensors``
+    classifier : optional
+        What the model was given as ``classifier=``, if that was a torch module, a factory or an estimator from
+        outside scikit-learn. The file has its weights but not its code.
+    """
+    if os.path.isdir(path):
+        path = os.path.join(path, "model.safetensors")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {})["robustgen"])
+            version, names = int(header["format"]), file.keys()
+            tensors = {name: file.get_tensor(name).clone() for name in names}
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is not a robustgen model file, or it is truncated.") from error
+    if version > FORMAT:
+        raise ValueError(f"{path} has format {version}, newer than this robustgen reads ({FORMAT}). Upgrade robustgen.")
+    try:
+        with seeded(0):  # Building a network draws initial weights.
+            return _Reader(tensors, classifier).unpack(header["model"])
+    except (KeyError, TypeError, RuntimeError, AttributeError, IndexError) as error:
+        raise ValueError(f"{path} is damaged, or does not match the classifier given: {error}") from error
+
+
+class _Writer:
+    """Turns a value into JSON, in which every object is ``{kind: content}``, and collects its tensors."""
+
+    def __init__(self) -> None:
+        self.tensors: dict[str, Tensor] = {}
+
+    def pack(self, value: Any) -> Any:
+        match value:
+            case np.generic() if not isinstance(value, np.datetime64):
+                return self.pack(value.item())
+            case float() if not math.isfinite(value):
+                return {"float": str(value)}
+            case None | bool() | int() | float() | str():
+                return value
+            case list():
+                return [self.pack(item) for item in value]
+            case tuple():
+                return {"tuple": self.pack(list(value))}
+            case dict():
+                return {"dict": [[self.pack(key), self.pack(item)] for key, item in value.items()]}
+            case os.PathLike() | torch.device():
+                return str(value)
+            case np.random.RandomState():
+                return None
+            case pd.Timestamp() | np.datetime64():
+                return {"time": pd.Timestamp(value).isoformat()}
+            case Tensor():
+                self.tensors[name := str(len(self.tensors))] = value.detach().cpu().contiguous().clone()
+                return {"tensor": name}
+            case np.ndarray() if value.dtype.kind in "biuf":
+                return {"numbers": self.pack(torch.tensor(value.copy()))}
+            case np.ndarray():
+                return {"array": [value.dtype.str, value.shape, self.pack(list(value.ravel()))]}
+            case pd.Index():
+                return {"index": self.pack(value.to_numpy())}
+            case pd.Series():
+                return {"series": self.pack([value.to_numpy(), value.index, value.name])}
+        return self._pack_object(value)
+
+    def _pack_object(self, value: Any) -> Any:
+        cls = value if isinstance(value, type) else type(value)
+        if STORABLE.get(cls.__name__) is cls:
+            if value is cls:
+                return {"class": cls.__name__}
+            if isinstance(value, nn.Module):
+                return {"module": [cls.__name__, self.pack(value.arguments), self.pack(dict(value.state_dict()))]}
+            kept = {name: item for name, item in vars(value).items() if name not in getattr(cls, "_unsaved", ())}
+            return {"object": [cls.__name__, self.pack(kept)]}
+        if isinstance(value, nn.Module):
+            return {"own_module": self.pack([getattr(value, "made_for", None), dict(value.state_dict())])}
+        if isinstance(value, BaseEstimator):
+            import skops.io
+
+            return {"skops": self.pack(np.frombuffer(skops.io.dumps(value), np.uint8))}
+        if callable(value):
+            return {"own_factory": None}
+        raise TypeError(f"A model file cannot hold a {cls.__name__}.")
+
+
+class _Reader:
+    """The inverse of `_Writer`. It builds only `storable` classes and what the caller supplied."""
+
+    def __init__(self, tensors: dict[str, Tensor], classifier: Any) -> None:
+        self.tensors, self.classifier = tensors, classifier
+
+    def unpack(self, node: Any) -> Any:
+        if isinstance(node, list):
+            return [self.unpack(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        ((kind, content),) = node.items()
+        content = self.unpack(content)
+        readers: dict[str, Any] = {
+            "float": float,
+            "tuple": tuple,
+            "dict": dict,
+            "time": pd.Timestamp,
+            "tensor": self.tensors.__getitem__,
+            "numbers": Tensor.numpy,
+            "array": lambda parts: np.array(parts[2], dtype=parts[0]).reshape(parts[1]),
+            "index": pd.Index,
+            "series": lambda parts: pd.Series(parts[0], parts[1], name=parts[2]),
+            "class": _storable,
+            "module": lambda parts: _filled(_storable(parts[0])(**parts[1]), parts[2]),
+            "object": lambda parts: _restored(_storable(parts[0]), parts[1]),
+            "own_factory": lambda _: self._own(),
+            "own_module": lambda parts: self._own_module(*parts),
+            "skops": self._skops,
+        }
+        return readers[kind](content)
+
+    def _own(self) -> Any:
+        if self.classifier is None:
+            raise ValueError("This model uses a network of your own: call load(path, classifier=...) with it.")
+        return self.classifier
+
+    def _own_module(self, made_for: Any, state: dict[str, Tensor]) -> nn.Module:
+        own = self._own()
+        module = copy.deepcopy(own).cpu() if isinstance(own, nn.Module) else own(*made_for)
+        module.made_for = made_for
+        return _filled(module, state)
+
+    def _skops(self, content: np.ndarray) -> Any:
+        import skops.io
+
+        data = content.tobytes()
+        packages = _HOLDERS + (
+            () if self.classifier is None else (type(self.classifier).__module__.split(".")[0] + ".",)
+        )
+        unknown = skops.io.get_untrusted_types(data=data)
+        if foreign := [name for name in unknown if not name.startswith(packages)]:
+            raise ValueError(f"This model names {foreign}. If you trust it, pass its estimator as classifier=.")
+        return skops.io.loads(data, trusted=unknown)
+
+
+def _storable(name: str) -> type:
+    for home in robustgen._HOMES.values():  # A class is listed once its module is imported.
+        if name not in STORABLE:
+            with contextlib.suppress(ModuleNotFoundError):
+                import_module(f"robustgen.{home}")
+    return STORABLE[name]
+
+
+def _filled(module: nn.Module, state: dict[str, Tensor]) -> nn.Module:
+    module.load_state_dict(state)
+    return module.eval()
+
+
+def _restored(cls: type, attributes: dict[str, Any]) -> Any:
+    instance: Any = object.__new__(cls)
+    vars(instance).update(attributes)
+    return instance
