@@ -1,0 +1,41 @@
+"""From an estimator's parameters to the engine's surroundings."""
+
+import hashlib
+import os
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils import check_random_state
+
+import robustgen
+from robustgen.core.processes import world
+from robustgen.engine import Runtime
+
+_NO_EFFECT = ("checkpoint", "verbose", "device", "max_time")
+
+
+def runtime_for(estimator: Any, *data: Any) -> Runtime:
+    """The runtime for fitting `estimator` on `data`: encoded rows, tensors, numeric arrays or None."""
+    seed = int(check_random_state(estimator.random_state).randint(2**31))
+    needs_key = estimator.checkpoint is not None or world()[1] > 1 or "WORLD_SIZE" in os.environ
+    key = _key(estimator, data) if needs_key else ""
+    return Runtime(seed, estimator.device, estimator.max_time, estimator.checkpoint, key, estimator.verbose)
+
+
+def _key(estimator: Any, data: tuple[Any, ...]) -> str:
+    """A digest of the settings and the data; of data read in batches, 100,000 evenly spaced rows."""
+    settings = {
+        name: getattr(value, "__qualname__", value)  # A function's repr holds its address.
+        for name, value in estimator.get_params(deep=False).items()
+        if name not in _NO_EFFECT
+    }
+    digest = hashlib.sha256(repr((robustgen.__version__, type(estimator).__name__, settings)).encode())
+    for rows in data:
+        if rows is not None:
+            digest.update(repr(tuple(rows.shape)).encode())
+            stride = 1 if isinstance(rows, np.ndarray | torch.Tensor) else len(rows) // 100_000 + 1
+            for index in torch.arange(0, len(rows), stride).split(4096):
+                part = rows[index.numpy()] if isinstance(rows, np.ndarray) else rows[index].cpu().numpy()
+                digest.update(np.ascontiguousarray(part).data)
+    return digest.hexdigest()
