@@ -1,0 +1,180 @@
+"""Recognising what a column holds, and encoding the columns that are not plain numbers."""
+
+import re
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+from scipy import sparse
+
+from robustgen.core.stored import storable
+from robustgen.data.backbones import Backbone
+from robustgen.data.rows import Index
+from robustgen.data.scaling import Scaler, Whole
+from robustgen.data.wide import Bag
+
+MAX_LEVELS = 100
+FEW_ROWS = 64  # Below this, a Python loop is quicker than a call into pandas.
+PERIODS = 86_400 * np.array([1, 7, 365.2425])
+SPACELESS = "\u0e00-\u0e7f\u3040-\u9fff"  # Thai, Japanese and Chinese, where each character counts as a word.
+WORD = re.compile(rf"[{SPACELESS}]|\S+")
+TOKEN = re.compile(rf"[{SPACELESS}]|\w+|[^\w\s]")
+ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid))$|[a-z]I[dD]$")
+
+
+def role_of(column: pd.Series) -> str:
+    """Whether `column` holds a "number", a "number or text", a "date", a "category", "text" or an "identifier"."""
+    if isinstance(column.dtype, pd.CategoricalDtype) and not types.is_string_dtype(column.cat.categories):
+        return "category"
+    values = column.dropna()
+    inferred = types.infer_dtype(values)
+    if inferred == "complex":
+        raise ValueError(f"Complex data not supported, in column {column.name!r}")
+    if inferred in ("datetime64", "datetime", "date", "period"):
+        return "date"
+    if not len(values) or inferred.startswith(
+        ("integer", "floating", "boolean", "decimal", "timedelta", "mixed-integer-")
+    ):
+        return "number"
+    if inferred != "string" and (odd := [type(cell) for cell in values if types.is_list_like(cell)]):
+        raise TypeError(
+            f"In column {column.name!r}, each argument must be a string, a date or a number, not {odd[0].__name__!r}"
+        )
+    distinct = pd.Series(values.astype(str).unique())
+    probe = distinct[:: 1 + len(distinct) // 1000]
+    if probe.str.match(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.+Z -]*)?$").all():
+        return "date"
+    numeric = pd.to_numeric(probe, errors="coerce").notna().mean()
+    if numeric >= 0.9 and inferred != "categorical" and not probe.str.match(r"0\d").any():
+        return "number" if numeric == 1 and len(probe) == len(distinct) else "number or text"
+    varied = len(distinct) > min(MAX_LEVELS, len(values) / 2)
+    if varied and np.mean([len(WORD.findall(text)) for text in probe]) >= 3:
+        return "text"
+    return "identifier" if len(distinct) > 0.9 * len(values) else "category"
+
+
+def is_serial(values: np.ndarray, name: object) -> bool:
+    """Whether `values` are whole numbers that were handed out, one to a row, rather than measured."""
+    values = values[~np.isnan(values)]
+    if len(values) < 3 or np.any(values % 1) or len(np.unique(values)) < len(values):
+        return False
+    # Measurements spread over this range would have tied with probability above 1 − exp(−10).
+    return len(values) ** 2 / 2 > 10 * np.ptp(values) or bool(ID_NAME.search(str(name)))
+
+
+def numbers(column: pd.Series, lenient: bool) -> np.ndarray:
+    """`column` as float64, with NaN for missing cells and, if `lenient`, for text."""
+    if types.infer_dtype(column).startswith("timedelta"):
+        column = pd.to_timedelta(column).dt.total_seconds()
+    try:
+        return pd.to_numeric(column, errors="coerce" if lenient else "raise").to_numpy(np.float64, na_value=np.nan)
+    except ValueError as error:
+        raise ValueError(f"Column {column.name!r} held numbers in training. {error}") from None
+
+
+@storable
+class Category:
+    """One indicator for each common level, then one for rare and unseen levels and one for missing cells."""
+
+    def __init__(self, column: pd.Series) -> None:
+        cells = column.dropna().tolist()
+        # A level that only a row or two have would put an identifier in the model file.
+        least = 2 if len(cells) < 200 else 3
+        common = {key: n for key, n in Counter(map(_key, cells)).most_common(MAX_LEVELS) if n >= least}
+        spelling = {_key(cell): cell if isinstance(cell, int | float) else str(cell) for cell in set(cells)}
+        self.codes = {key: code for code, key in enumerate(sorted(common))}
+        self.levels = [spelling[key] for key in self.codes]
+        rare, missing = sum(common.values()) < len(cells), len(cells) < len(column)
+        # A state that training never showed gets no indicator, whose weights would be untrained: it is all zeros.
+        self.width = len(common) + rare + missing
+        self.other = len(common) if rare else -1
+        self.missing = self.width - 1 if missing else -1
+        self.note = f"category with {len(common)} levels" + " and rare ones" * rare + ", some missing" * missing
+
+    def parse(self, values: Any) -> np.ndarray:
+        if len(values) <= FEW_ROWS:
+            return np.array([self.missing if pd.isna(cell) else self._code(cell) for cell in values])
+        positions, distinct = pd.factorize(values)
+        return np.array([*map(self._code, distinct), self.missing], np.int8)[positions]
+
+    def encode(self, codes: np.ndarray, index: Index) -> np.ndarray:
+        return codes[index, None] == np.arange(self.width)
+
+    def inverse(self, block: np.ndarray) -> Any:
+        codes = block.argmax(1)
+        return pd.Categorical.from_codes(np.where(codes < len(self.levels), codes, -1), self.levels)
+
+    def _code(self, cell: object) -> int:
+        return self.codes.get(_key(cell), self.other)
+
+
+def _key(cell: object) -> str:
+    """One spelling for 1, 1.0 and "1", since a level's type depends on the other cells that were read with it."""
+    return str(int(cell) if isinstance(cell, float | np.floating) and cell.is_integer() else cell)
+
+
+@storable
+class Date:
+    """The instant, its phase in the day, week and year, and whether it is missing."""
+
+    note = "date"
+
+    def __init__(self, column: pd.Series) -> None:
+        self.zone = None if getattr(column.dtype, "tz", None) is None else "UTC"
+        seconds = self.parse(column)
+        self.step = 86_400 if not np.nan_to_num(seconds % 86_400).any() else 1
+        parts = self._parts(seconds)
+        self.scaler = Scaler().fit(parts)
+        self.width = parts.shape[1]
+
+    def parse(self, values: Any) -> np.ndarray:
+        values = (
+            [cell.start_time if isinstance(cell, pd.Period) else cell for cell in values]
+            if _periodic(values)
+            else values
+        )
+        instants = pd.DatetimeIndex(pd.to_datetime(values, utc=True, format="ISO8601")).tz_localize(None)
+        return (instants.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+
+    def encode(self, seconds: np.ndarray, index: Index) -> np.ndarray:
+        return np.nan_to_num(self.scaler.transform(self._parts(seconds[index])), copy=False)
+
+    def inverse(self, block: np.ndarray) -> Any:
+        parts = self.scaler.inverse(block)
+        seconds = np.where(parts[:, -1] > 0.5, np.nan, np.round(parts[:, 0] / self.step) * self.step)
+        return pd.to_datetime(seconds, unit="s").tz_localize(self.zone)
+
+    @staticmethod
+    def _parts(seconds: np.ndarray) -> np.ndarray:
+        angles = seconds[:, None] % PERIODS * (2 * np.pi / PERIODS)
+        return np.column_stack([seconds, np.sin(angles), np.cos(angles), np.isnan(seconds)])
+
+
+def _periodic(values: Any) -> bool:
+    return types.infer_dtype(values) == "period"
+
+
+@storable
+class Text:
+    """Free text, as a backbone's embedding or, without one, as hashed words and word pairs."""
+
+    def __init__(self, column: pd.Series, backbone: Backbone | None, seed: int) -> None:
+        self.backbone, self.weight = backbone, 1.0
+        parsed = self.parse(column)
+        self.map = Whole(parsed) if backbone else Bag(parsed, seed)
+        self.width = self.map.transform(parsed[:1]).shape[1]
+        self.note = f"text, embedded by {backbone.name}" if backbone else "text, as hashed words and word pairs"
+
+    def parse(self, values: Any) -> Any:
+        from sklearn.feature_extraction.text import HashingVectorizer
+
+        texts = ["" if pd.isna(cell) else str(cell) for cell in values]
+        if self.backbone:
+            return self.backbone.embed(texts)
+        hasher = HashingVectorizer(token_pattern=TOKEN.pattern, ngram_range=(1, 2), alternate_sign=False, norm=None)
+        return sparse.csr_array(hasher.transform(texts))
+
+    def encode(self, parsed: Any, index: Index) -> np.ndarray:
+        return self.map.transform(parsed[index]) * self.weight

@@ -1,0 +1,100 @@
+"""What every encoder shares: the interface, rows read on demand, and bounded samples."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robustgen.core.model import Rows, chunks
+
+Index = np.ndarray | slice
+
+EAGER_BYTES = 400_000_000
+SAMPLE_ROWS = 50_000
+SAMPLE_CELLS = 10_000_000
+BLOCK_CELLS = 400_000  # A block this small stays in the processor's cache between passes.
+
+
+class LazyRows:
+    """Rows that `read` makes from an index whenever they are asked for."""
+
+    def __init__(self, shape: tuple[int, ...], read: Callable[[Index], np.ndarray]) -> None:
+        self.shape, self.read = shape, read
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Tensor | Index, /) -> Tensor:
+        if isinstance(index, slice):
+            return torch.from_numpy(self.read(index))
+        positions = np.asarray(index.cpu() if isinstance(index, Tensor) else index)
+        positions = np.flatnonzero(positions) if positions.dtype == bool else positions
+        return torch.from_numpy(self.read(positions.ravel())).reshape(*positions.shape, *self.shape[1:])
+
+
+class Encoder(ABC):
+    """A map, fitted without labels, from a user's rows to the float32 space that networks and the ball work in.
+
+    Attributes
+    ----------
+    kind : {"table", "image", "embedding"}
+    shape : tuple of int
+        The shape of one encoded row.
+    """
+
+    kind: str
+    shape: tuple[int, ...]
+
+    @abstractmethod
+    def read(self, X: Any) -> Rows:
+        """Validate `X` and return its rows, to be encoded when they are indexed."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, str]:
+        """How each column was understood."""
+
+    def inverse(self, encoded: Tensor) -> Any:
+        """Turn encoded rows, such as a generator's, back into the form that the encoder was fitted on."""
+        raise ValueError(
+            "Text, backbone embeddings and very wide input cannot be rebuilt from their encoded rows. "
+            "For images, fit with backbone=None."
+        )
+
+    def transform(self, X: Any) -> Rows:
+        """Encode `X`: as a tensor if that takes under 400 MB, and otherwise as rows encoded batch by batch."""
+        rows = self.read(X)
+        return gather(rows) if 4 * math.prod(rows.shape) < EAGER_BYTES else rows
+
+    def stream(self, X: Any, size: int | None = None) -> Iterator[Tensor]:
+        """Encode `X` in order, `size` rows at a time (by default, as many as suit the processor's cache)."""
+        rows = self.read(X)
+        return chunks(rows, size or _block_rows(rows))
+
+
+def gather(rows: Rows) -> Tensor:
+    """Read all of `rows` into one tensor, with no temporary of that size."""
+    size = _block_rows(rows)
+    first = rows[:size]
+    if len(rows) <= size:
+        return first
+    whole = first.new_empty(rows.shape)
+    whole[:size] = first
+    for start in range(size, len(rows), size):
+        whole[start : start + size] = rows[start : start + size]
+    return whole
+
+
+def sample_rows(candidates: np.ndarray, width: float, seed: int) -> np.ndarray:
+    """Choose, in order, as many of `candidates` as statistics need and memory allows at `width` cells a row."""
+    size = int(np.clip(SAMPLE_CELLS / max(width, 1), 200, SAMPLE_ROWS))
+    if len(candidates) <= size:
+        return candidates
+    return np.sort(np.random.default_rng(seed).choice(candidates, size, replace=False))
+
+
+def _block_rows(rows: Rows) -> int:
+    return max(16, min(8192, BLOCK_CELLS // math.prod(rows.shape[1:])))

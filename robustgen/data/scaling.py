@@ -1,0 +1,79 @@
+"""Putting numbers on a common scale."""
+
+from typing import Self
+
+import numpy as np
+
+from robustgen.core.stored import storable
+
+BOUND = 4.0
+FARTHEST = 1e3  # Beyond this many scales, float32 cannot tell squashed values apart.
+
+
+@storable
+class Scaler:
+    """Centre each column on its median, divide by a robust scale, and squash: ``z / √(1 + (z/4)²)``.
+
+    A column with two values becomes 0 and 1, a constant one 0, and NaN stays NaN.
+
+    Examples
+    --------
+    >>> block = np.array([[0, 1e-9], [1, 2e-9], [0, 3e-9], [0, 1e12]])
+    >>> Scaler().fit(block).transform(block).round(1).tolist()[2:]
+    [[0.0, 1.100000023841858], [0.0, 4.0]]
+    """
+
+    def fit(self, block: np.ndarray) -> Self:
+        """Learn from `block`, shaped (rows, columns), ignoring NaN."""
+        columns = [_measure(column[~np.isnan(column)]) for column in np.asarray(block.T, np.float64, order="C")]
+        self.centre, self.scale, self.reach = np.array(columns).reshape(-1, 3).T.copy()
+        return self
+
+    def transform(self, block: np.ndarray) -> np.ndarray:
+        """Return a new float32 array with values between -4 and 4."""
+        with np.errstate(over="ignore"):
+            wide = block - self.centre  # In float64, so that small changes in a large number survive.
+            wide /= self.scale
+            z = wide.astype(np.float32, order="C")
+        z.clip(-FARTHEST, FARTHEST, out=z)
+        divisor = z * z
+        divisor *= BOUND**-2
+        divisor += 1
+        z /= np.sqrt(divisor, out=divisor)
+        return z
+
+    def inverse(self, scaled: np.ndarray) -> np.ndarray:
+        """Undo `transform`, in float64. A generator may leave the bounds, so far values stop near the data's edge."""
+        limit = self.reach / np.hypot(1, self.reach / BOUND)
+        scaled = np.clip(scaled, -limit, limit)
+        z = scaled / np.sqrt(1 - (scaled / BOUND) ** 2)
+        return self.centre + z * np.where(np.isinf(self.scale), 0, self.scale)
+
+
+def _measure(values: np.ndarray) -> tuple[float, float, float]:
+    """A column's centre, its scale, and how many scales from the centre `inverse` may go."""
+    values = np.sort(values)
+    if not len(values) or values[0] == values[-1]:
+        return values[0] if len(values) else 0.0, np.inf, 0.0
+    low, high = values[0], values[-1]
+    if values[values.searchsorted(low, "right")] == high:
+        return low, (high - low) * np.sqrt(1 - BOUND**-2), 2 * BOUND  # The squash then takes `high` to 1.
+    centre = values[(len(values) - 1) // 2]
+    distances = np.sort(np.abs(values[values != centre] - centre))
+    cap = distances[int(0.9 * (len(distances) - 1))]
+    spread = cap * np.sqrt(np.sum((np.minimum(distances, cap) / cap) ** 2) / len(values))
+    # In a column that is nearly all one value, the spread alone would push every other value to the bound.
+    scale = max(spread, distances[(len(distances) - 1) // 2] / 2)
+    return centre, scale, max(2 * BOUND, min(distances[-1], FARTHEST * scale) / scale)
+
+
+@storable
+class Whole:
+    """Centre vectors and divide them all by one number, to a mean variance of 1, so their geometry is kept."""
+
+    def __init__(self, vectors: np.ndarray) -> None:
+        self.centre = vectors.mean(0, dtype=np.float64).astype(np.float32)
+        self.scale = float((vectors - self.centre).std()) or 1.0
+
+    def transform(self, vectors: np.ndarray) -> np.ndarray:
+        return (vectors - self.centre) / self.scale

@@ -1,0 +1,237 @@
+"""Encoding arrays, sparse matrices and DataFrames."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import assert_all_finite, check_array
+from torch import Tensor
+
+from robustgen.core.stored import storable
+from robustgen.data.backbones import Backbone
+from robustgen.data.columns import FEW_ROWS, Category, Date, Text, is_serial, numbers, role_of
+from robustgen.data.inputs import as_input
+from robustgen.data.rows import Encoder, Index, LazyRows, sample_rows
+from robustgen.data.scaling import Scaler
+from robustgen.data.wide import MAX_WIDTH, Bag, Reduction
+
+NUMERIC = "fiub"
+
+
+def as_table(X: Any, width: int | None = None) -> Any:
+    """Validate `X` as a numeric array, a CSR array, a DataFrame or lazy rows, copying none of them."""
+    if isinstance(X, pd.DataFrame):
+        if X.empty:
+            check_array(np.empty(X.shape))
+    elif sparse.issparse(X):
+        X = sparse.csr_array(check_array(X, accept_sparse="csr", ensure_all_finite="allow-nan", input_name="X"))
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
+    elif not isinstance(X, LazyRows) and not (X.ndim == 2 and X.size and X.dtype.kind in NUMERIC):
+        # check_array costs more than encoding a row, so it only sees input that may be wrong.
+        X = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False, input_name="X"))
+    if width is not None and X.shape[1] != width:
+        raise ValueError(f"X has {X.shape[1]} features, but robustgen is expecting {width} features as input.")
+    return X
+
+
+def _dense(table: Any, index: Index) -> np.ndarray:
+    block = table.read(index) if isinstance(table, LazyRows) else table[index]
+    return block.toarray() if isinstance(block, sparse.csr_array) else block
+
+
+@storable
+class TableEncoder(Encoder):
+    """Scaled numbers, an indicator for each that had gaps, then the categories, dates and texts in column order.
+
+    Parameters
+    ----------
+    table : what `as_table` returns
+    rows : ndarray
+        The positions of the rows that may be learned from.
+    backbone : callable
+        Returns the model for free text, or None. It is only called if there is any.
+    seed : int
+    frame, text : bool
+        Whether `inverse` returns a DataFrame, and whether the only column is known to be text.
+    """
+
+    def __init__(
+        self, table: Any, rows: np.ndarray, backbone: Callable[[], Backbone | None], seed: int, frame: bool, text: bool
+    ) -> None:
+        self.frame, self.n_columns = frame, table.shape[1]
+        self.names = table.columns.tolist() if frame else list(range(self.n_columns))
+        self.named = frame and all(isinstance(name, str) for name in self.names)
+        if self.named and table.columns.has_duplicates:
+            raise ValueError(f"X has more than one column named {table.columns[table.columns.duplicated()][0]!r}.")
+        rows = sample_rows(rows, self.n_columns, seed)
+        if isinstance(table, pd.DataFrame):
+            sample = table.iloc[rows]
+            self.types = [dtype.kind for dtype in sample.dtypes]
+            roles = ["number" if kind in NUMERIC else role_of(sample.iloc[:, j]) for j, kind in enumerate(self.types)]
+            roles = ["text"] if text or roles == ["identifier"] else roles
+        else:
+            sample = _dense(table, rows)
+            self.types, roles = [sample.dtype.kind] * self.n_columns, ["number"] * self.n_columns
+        self.notes = ["identifier, ignored" if role == "identifier" else "number" for role in roles]
+        self.lenient = [j for j, role in enumerate(roles) if role == "number or text"]
+        self.parts: list[tuple[int, Any]] = []
+        for j, role in enumerate(roles):
+            if role in ("category", "date", "text"):
+                column = sample.iloc[:, j]
+                part = (
+                    Text(column, backbone(), seed) if role == "text" else (Date if role == "date" else Category)(column)
+                )
+                self.notes[j] = part.note
+                self.parts.append((j, part))
+        self._fit_numbers(sample, [j for j, role in enumerate(roles) if role.startswith("number")])
+
+        texts = [part for _, part in self.parts if isinstance(part, Text)]
+        others = len(self.numeric) + len(self.parts) - len(texts)
+        for part in texts if others else []:
+            part.weight = (
+                min(1.0, max(others, 16) / part.width) ** 0.5
+            )  # Its hundreds of columns must not drown theirs.
+        self.kind = "embedding" if texts and not others else "table"
+        width = len(self.numeric) + len(self.gaps) + sum(part.width for _, part in self.parts)
+        self.shape, self.reduction = (max(width, 1),), None
+        if width > MAX_WIDTH:
+            encoded = self._rows(sample, np.arange(self.n_columns)).read(sample_rows(np.arange(len(rows)), width, seed))
+            self.reduction = Reduction(encoded, seed)
+            self.shape = (self.reduction.width,)
+
+    def _fit_numbers(self, sample: Any, candidates: list[int]) -> None:
+        block = self._numbers(sample, candidates, candidates) if isinstance(sample, pd.DataFrame) else sample
+        block = np.asarray(block, np.float64, order="F")
+        assert_all_finite(block, allow_nan=True, input_name="X")
+        missing = np.isnan(block)
+        gaps, low = missing.any(0) & ~missing.all(0), np.fmin.reduce(block)
+        used = (low < np.fmax.reduce(block)) | gaps
+        serial = np.array([is_serial(block[:, k], self.names[j]) for k, j in enumerate(candidates)], bool)
+        if self.parts or (used & ~serial).any():  # With nothing else to learn from, 1, 2, 3... is the feature.
+            used &= ~serial
+        self.constants = np.full(self.n_columns, np.nan)
+        for k, j in enumerate(candidates):
+            if used[k]:
+                self.notes[j] += ", some missing" * bool(gaps[k])
+            elif serial[k]:
+                self.notes[j] = "identifier, ignored"
+            else:
+                self.notes[j], self.constants[j] = "constant, ignored", low[k]
+        self.numeric, self.gaps = np.array(candidates, int)[used], np.flatnonzero(gaps[used])
+        self.scaler = Scaler().fit(block[:, used])
+
+    def read(self, X: Any) -> LazyRows:
+        X = as_input(X)
+        names = X.columns.tolist() if self.named and isinstance(X, pd.DataFrame) else []
+        if names != self.names and any(isinstance(name, str) for name in names):
+            return self._rows(as_table(X), self._match(names))
+        return self._rows(as_table(X, self.n_columns), np.arange(self.n_columns))
+
+    def _match(self, names: list[Any]) -> np.ndarray:
+        """Where each training column is among `names`. Columns that were ignored may be absent."""
+        found = {name: position for position, name in enumerate(names)}
+        needed = [self.names[j] for j in sorted([*self.numeric, *(j for j, _ in self.parts)])]
+        if missing := [name for name in needed if name not in found]:
+            raise ValueError(f"X is missing {len(missing)} column(s) seen in training: {str(missing[:10])[1:-1]}.")
+        if len(found) < len(names) and (twice := [name for name in needed if names.count(name) > 1]):
+            raise ValueError(f"X has more than one column named {twice[0]!r}.")
+        return np.array([found.get(name, -1) for name in self.names])
+
+    def _numbers(self, frame: pd.DataFrame, columns: Any, positions: Any) -> np.ndarray:
+        block = np.empty((len(frame), len(columns)), order="F")
+        for k, (j, position) in enumerate(zip(columns, positions, strict=True)):
+            block[:, k] = numbers(frame.iloc[:, position], j in self.lenient)
+        return block
+
+    def _split(self, frame: pd.DataFrame, positions: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+        """The numbers as a block, and the cells of each other column."""
+        if len(frame) <= FEW_ROWS:
+            cells = frame.to_numpy()  # One conversion is far quicker than a Series for each column.
+            try:
+                if cells.dtype.kind in NUMERIC + "O" and "m" not in self.types:
+                    return cells[:, positions[self.numeric]].astype(float), [
+                        cells[:, positions[j]] for j, _ in self.parts
+                    ]
+            except (TypeError, ValueError):
+                pass  # pandas' own missing values, or text among numbers.
+        others = [frame.iloc[:, positions[j]] for j, _ in self.parts]
+        chosen = frame.iloc[:, positions[self.numeric]]
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in chosen.dtypes):
+            return chosen.to_numpy(), others
+        return self._numbers(frame, self.numeric, positions[self.numeric]), others
+
+    def _rows(self, table: Any, positions: np.ndarray) -> LazyRows:
+        if self.parts and not isinstance(table, pd.DataFrame):
+            table = pd.DataFrame(_dense(table, slice(None)))
+        table, others = self._split(table, positions) if isinstance(table, pd.DataFrame) else (table, [])
+        parsed = [part.parse(cells) for (_, part), cells in zip(self.parts, others, strict=True)]
+
+        def encode(index: Index) -> np.ndarray:
+            block = _dense(table, index)
+            finite = np.isfinite(block).all()
+            if not finite:
+                assert_all_finite(block, allow_nan=True, input_name="X")
+            scaled = self.scaler.transform(block if block.shape[1] == len(self.numeric) else block[:, self.numeric])
+            blocks = [scaled, np.isnan(scaled[:, self.gaps])] if len(self.gaps) else [scaled]
+            if not finite:
+                scaled[np.isnan(scaled)] = 0
+            blocks += [part.encode(values, index) for (_, part), values in zip(self.parts, parsed, strict=True)]
+            encoded = np.concatenate(blocks, 1, dtype=np.float32) if len(blocks) > 1 else scaled
+            if self.reduction:
+                return self.reduction.transform(encoded)
+            return encoded if encoded.shape[1] else np.zeros((len(block), 1), np.float32)
+
+        return LazyRows((table.shape[0], *self.shape), encode)
+
+    def describe(self) -> dict[str, str]:
+        return dict(zip(map(str, self.names), self.notes, strict=True))
+
+    def inverse(self, encoded: Tensor) -> Any:
+        if self.reduction or any(isinstance(part, Text) for _, part in self.parts):
+            return super().inverse(encoded)
+        widths = [len(self.numeric), len(self.gaps), *(part.width for _, part in self.parts)]
+        scaled, gaps, *blocks = np.split(encoded.detach().cpu().double().numpy(), np.cumsum(widths), axis=1)
+        values = np.tile(self.constants, (len(encoded), 1))
+        values[:, self.numeric] = self.scaler.inverse(scaled)
+        values[:, self.numeric[self.gaps]] += np.where(gaps > 0.5, np.nan, 0)
+        if not self.frame and not self.parts:
+            return values
+        columns = {j: _restore(values[:, j], kind) for j, kind in enumerate(self.types)}
+        columns |= {j: part.inverse(block) for (j, part), block in zip(self.parts, blocks, strict=False)}
+        table = pd.DataFrame(columns).set_axis(self.names, axis=1)
+        return table if self.frame else table.to_numpy()
+
+
+def _restore(values: np.ndarray, kind: str) -> Any:
+    """Give a column back its type, as far as its missing cells allow."""
+    if kind == "m":
+        return pd.to_timedelta(values, unit="s")
+    if kind not in "iub":
+        return values
+    whole = pd.Series(values.clip(0, 1) if kind == "b" else values).round()
+    plain, nullable = ("bool", "boolean") if kind == "b" else ("int64", "Int64")
+    return whole.astype(nullable if whole.hasnans else plain)
+
+
+@storable
+class SparseEncoder(Encoder):
+    """A sparse matrix too wide to densify, as a `Bag` of its columns."""
+
+    kind = "embedding"
+
+    def __init__(self, matrix: sparse.csr_array, rows: np.ndarray, seed: int) -> None:
+        self.n_columns = matrix.shape[1]
+        self.bag = Bag(matrix[sample_rows(rows, np.diff(matrix.indptr)[rows].mean(), seed)], seed)
+        self.shape = (self.bag.width,)
+
+    def read(self, X: Any) -> LazyRows:
+        table = as_table(as_input(X), self.n_columns)
+        matrix = table if sparse.issparse(table) else as_table(sparse.csr_array(np.asarray(table[:], np.float64)))
+        return LazyRows((matrix.shape[0], *self.shape), lambda index: self.bag.transform(matrix[index]))
+
+    def describe(self) -> dict[str, str]:
+        return {"X": f"{self.n_columns:,} sparse columns, reduced to {self.bag.width:,}"}

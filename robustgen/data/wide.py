@@ -1,0 +1,67 @@
+"""Bringing sparse and very wide input down to a width that a network can take."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
+
+from robustgen.core.stored import storable
+from robustgen.data.scaling import Whole
+
+MAX_WIDTH = 2048
+KEPT = 1024
+RANK = 256
+MAX_TERMS = 30_000
+
+
+@storable
+class Reduction:
+    """Keep the columns that carry most of a matrix's energy, and summarise the others by a truncated SVD."""
+
+    def __init__(self, matrix: Any, seed: int) -> None:
+        order = np.argsort(-(matrix * matrix).sum(0), kind="stable")
+        split = KEPT if len(order) > KEPT + RANK else len(order)
+        self.kept, self.rest = order[:split], order[split:]
+        # A rank near the number of rows would store their span, and new rows would fall outside it.
+        rank = min(RANK, matrix.shape[0] // 4, len(self.rest))
+        self.axes = np.zeros((len(self.rest), 0), np.float32)
+        if rank:
+            self.axes = randomized_svd(matrix[:, self.rest], rank, n_iter=2, random_state=seed)[2].T.copy()
+        self.width = split + rank
+
+    def transform(self, matrix: Any) -> np.ndarray:
+        kept = matrix[:, self.kept]
+        return np.hstack([kept.toarray() if sparse.issparse(kept) else kept, matrix[:, self.rest] @ self.axes])
+
+
+@storable
+class Bag:
+    """Encode a wide CSR array as a bag of terms: TF-IDF weights, rows of length 1, then a `Reduction`."""
+
+    def __init__(self, matrix: sparse.csr_array, seed: int) -> None:
+        used = np.nan_to_num(matrix.data) != 0
+        terms, position, counts = np.unique(matrix.indices[used], return_inverse=True, return_counts=True)
+        # A term seen once says nothing about any other row, and would identify its own.
+        common = np.sort(np.argsort(-counts, kind="stable")[: min(MAX_TERMS, max(1, np.sum(counts > 1)))])
+        sizes = np.log(np.abs(matrix.data[used].astype(np.float64)))
+        self.terms = terms[common]
+        self.unit = np.exp(np.bincount(position, sizes) / counts)[common]
+        self.rarity = 1 + np.log((1 + matrix.shape[0]) / (1 + counts[common]))
+        weighted = self._weigh(matrix)
+        self.reduction = Reduction(weighted, seed)
+        self.whole = Whole(self.reduction.transform(weighted[:: 1 + matrix.shape[0] // 5000]))
+        self.width = self.reduction.width
+
+    def transform(self, matrix: sparse.csr_array) -> np.ndarray:
+        return self.whole.transform(self.reduction.transform(self._weigh(matrix)))
+
+    def _weigh(self, matrix: sparse.csr_array) -> sparse.csr_array:
+        # Searching for the terms costs nothing per unused column, of which hashed input has millions.
+        n = matrix.shape[0]
+        known = np.isin(matrix.indices, self.terms, kind="sort") & (np.nan_to_num(matrix.data) != 0)
+        rows = np.repeat(np.arange(n), np.diff(matrix.indptr))[known]
+        columns, values = self.terms.searchsorted(matrix.indices[known]), matrix.data[known]
+        values = np.copysign(np.log1p(np.abs(values / self.unit[columns])), values) * self.rarity[columns]
+        values /= np.sqrt(np.bincount(rows, values**2))[rows]
+        return sparse.csr_array((values.astype(np.float32), (rows, columns)), (n, max(1, len(self.terms))))
