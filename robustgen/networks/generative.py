@@ -1,0 +1,134 @@
+"""Generators for tables and images, and the critic for images."""
+
+import math
+from itertools import pairwise
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from robustgen.core.processes import batch_mean, world
+from robustgen.core.stored import storable
+from robustgen.networks.dense import beside, mlp
+
+# Table 6 of Adlam et al. (2019), as (channels, stride). Its generator is `ConvGenerator` at width 64.
+PAPER_CRITIC = ((64, 1), (64, 2), (128, 1), (128, 2), (512, 1))
+PAPER_DEEP_CRITIC = ((64, 1), (64, 2), (128, 1), (128, 2), (256, 1), (256, 2), (512, 1))
+
+
+class WholeBatchNorm(nn.BatchNorm2d):
+    """Batch normalisation over the batches of all processes, which `nn.SyncBatchNorm` offers on GPUs only."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or world()[1] == 1:
+            return super().forward(x)
+        mean = batch_mean(x.float().mean((2, 3)))
+        centred = x - mean[:, None, None]
+        variance = batch_mean(centred.square().mean((2, 3)))
+        count = world()[1] * x[:, 0].numel()
+        assert self.running_mean is not None and self.running_var is not None and self.momentum is not None
+        self.running_mean.lerp_(mean.detach(), self.momentum)
+        self.running_var.lerp_(variance.detach() * count / (count - 1), self.momentum)
+        scale = self.weight * (variance + self.eps).rsqrt()
+        return (centred * scale[:, None, None] + self.bias[:, None, None]).to(x.dtype)
+
+
+class Generator(nn.Module):
+    """Maps noise ``(n, noise_size)``, and label distributions if it has classes, to rows inside a box.
+
+    The box is ``[-1, 1]`` until `within` sets it.
+    """
+
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, shape: tuple[int, ...], noise_size: int) -> None:
+        super().__init__()
+        self.shape, self.noise_size = tuple(shape), noise_size
+        self.register_buffer("low", -torch.ones(shape))
+        self.register_buffer("high", torch.ones(shape))
+
+    def within(self, low: Tensor, high: Tensor) -> Self:
+        """Set the corners of the box; each is broadcast to the shape of a row."""
+        self.low.copy_(low)
+        self.high.copy_(high)
+        return self
+
+    def forward(self, noise: Tensor, labels: Tensor | None = None) -> Tensor:
+        free = self.unbounded(beside(noise, labels)).to(self.low.dtype)
+        return torch.addcmul((self.low + self.high) / 2, free.tanh(), (self.high - self.low) / 2)
+
+    def unbounded(self, code: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+@storable
+class DenseGenerator(Generator):
+    """A fully connected generator of rows of the given `shape`."""
+
+    def __init__(
+        self, shape: tuple[int, ...], n_classes: int = 0, noise_size: int = 32, hidden: tuple[int, ...] = (128, 128)
+    ) -> None:
+        super().__init__(shape, noise_size)
+        self.layers = mlp(noise_size + n_classes, *hidden, math.prod(shape), activation=nn.LeakyReLU)
+
+    def unbounded(self, code: Tensor) -> Tensor:
+        return self.layers(code).unflatten(1, self.shape)
+
+
+@storable
+class ConvGenerator(Generator):
+    """A dense layer, three doubling deconvolutions and a convolution, for images ``(channels, height, width)``."""
+
+    def __init__(self, shape: tuple[int, ...], n_classes: int = 0, noise_size: int = 128, width: int = 16) -> None:
+        super().__init__(shape, noise_size)
+        self.sizes = [(math.ceil(shape[1] / shrink), math.ceil(shape[2] / shrink)) for shrink in (8, 4, 2, 1)]
+        self.dense = nn.Linear(noise_size + n_classes, 8 * width * math.prod(self.sizes[0]))
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.ConvTranspose2d(n_in, n_out, 4, 2, 1, bias=False), WholeBatchNorm(n_out), nn.ReLU())
+            for n_in, n_out in pairwise([8 * width, 4 * width, 2 * width, width])
+        )
+        self.last = nn.Conv2d(width, shape[0], 3, padding=1)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        with torch.no_grad():  # One label among many noise coordinates would go unheard for a long time.
+            self.dense.weight[:, noise_size:] *= math.sqrt(noise_size)
+
+    def unbounded(self, code: Tensor) -> Tensor:
+        x = self.dense(code).view(len(code), *self.sizes[0], -1).permute(0, 3, 1, 2)
+        for block, (height, width) in zip(self.blocks, self.sizes[1:], strict=True):
+            x = block(x)[..., :height, :width]
+        return self.last(x)
+
+
+@storable
+class ConvCritic(nn.Module):
+    """Scores images ``(channels, height, width)``, with their labels if `n_classes` is not zero.
+
+    `layers` gives each convolution's channels and stride. A gradient penalty needs ``batch_norm=False``.
+    """
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        n_classes: int = 0,
+        n_outputs: int = 1,
+        layers: tuple[tuple[int, int], ...] = ((16, 2), (32, 2), (64, 2)),
+        batch_norm: bool = False,
+    ) -> None:
+        super().__init__()
+        channels, height, width = shape
+        self.layers = nn.Sequential()
+        for n_out, stride in layers:
+            stride = min(stride, height, width)
+            self.layers.append(nn.Conv2d(channels, n_out, 2 + stride, stride, 1, bias=not batch_norm))
+            self.layers.extend([WholeBatchNorm(n_out), nn.ReLU()] if batch_norm else [nn.LeakyReLU(0.2)])
+            channels, height, width = n_out, height // stride, width // stride
+        self.gains = nn.Linear(n_classes, channels * height * width, bias=False) if n_classes else None
+        self.dense = nn.Linear(channels * height * width, n_outputs)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, x: Tensor, labels: Tensor | None = None) -> Tensor:
+        features = self.layers(x).permute(0, 2, 3, 1).flatten(1)
+        if self.gains is not None:  # With one output, this is the projection critic of Miyato and Koyama (2018).
+            features = features * (1 + 4 * self.gains(labels))
+        return self.dense(features)
