@@ -1,0 +1,188 @@
+"""Experiment files: the sections that every task shares, and the table of tasks.
+
+A task is a module with a ``Config``, which extends `Experiment`, and ``run(config, folder)``, which writes its
+results into `folder`. It imports torch inside ``run``, so that a config is checked at once.
+"""
+
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    ValidationError,
+    model_validator,
+)
+
+from robustgen.cli.output import run_folder, say
+from robustgen.data.files import nearest
+
+if TYPE_CHECKING:
+    from robustgen.cli.loading import Loaded
+
+TASKS = {
+    "classify": "robustgen.cli.tasks.classify",
+    "gan": "robustgen.cli.tasks.gan",
+    "edgan": "robustgen.cli.tasks.edgan",
+    "adda": "robustgen.cli.tasks.adda",
+}
+MAX_BYTES = 1_000_000
+
+# Absolute, so that the config saved with a run can be run again from any folder.
+Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+
+
+class Section(BaseModel):
+    """A group of settings. An unknown key is refused with the nearest known one, and an empty key is the default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        for key in given:
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {nearest(key, cls.model_fields)}")
+        return {key: value for key, value in given.items() if value is not None}
+
+
+class Reading(Section):
+    """Overrides for what is otherwise detected in a file."""
+
+    encoding: str | None = None
+    separator: str | None = None
+    sheet: str | None = None
+    decimal: Literal["point", "comma"] | None = None
+    dates: Literal["day-first", "month-first"] | None = None
+    exact_labels: bool = False
+
+
+class Data(Reading):
+    """A data set by `name`, or the `path` of a table, a folder of images or an .npz file."""
+
+    name: str | None = None
+    path: Location | None = None
+    label: str | None = None  # A table's column, or an array's key in the .npz file or in `label_file`.
+    ignore: Annotated[tuple[str, ...], OneOrMore] = ()
+    group: str | None = None
+    weight: str | None = None
+    votes: StrictBool | Annotated[tuple[str, ...], OneOrMore] = ()  # Columns, or true for a data set's own votes.
+    corrections: Location | None = None
+    root: Location = Path("datasets")
+    download: bool = False
+    label_file: Location | None = None
+    test_size: float = Field(0.25, gt=0, lt=1)
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if (self.name is None) == (self.path is None):
+            raise ValueError("give either name (a data set) or path (a file or folder).")
+        return self
+
+    def load(self, seed: int = 0) -> "Loaded":
+        """Read the data, and print what was decided about it."""
+        from robustgen.cli.loading import load_data
+
+        loaded = load_data(self, seed)
+        say(*loaded.notes)
+        return loaded
+
+
+class Training(Section):
+    """The arguments that every estimator passes to the engine. A task's ``model`` section extends this."""
+
+    steps: Annotated[int, Field(gt=0)] | Literal["auto"] = "auto"
+    max_time: float | None = Field(None, gt=0)
+    device: str = "auto"
+    checkpoint: Location | None = None
+
+
+class Experiment(Section):
+    """The keys that every config has."""
+
+    task: str
+    seed: int = Field(0, ge=0, lt=2**32)
+    out: Location = Path("run")
+
+    def to_yaml(self) -> str:
+        """Every setting that has a value, defaults included."""
+        return yaml.dump(self.model_dump(exclude_none=True), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_data(self, data: Any) -> yaml.Node:
+        return super().represent_data(str(data) if isinstance(data, Path) else data)
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a key that is given twice, where PyYAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def validated(section: type[Any], settings: Mapping[str, Any], source: str = "") -> Any:
+    """Build a section, or raise one line on the first setting that is wrong."""
+    try:
+        return section.model_validate(settings)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        # After the keys, pydantic names the member of a union that it tried.
+        keys = [key for key in error["loc"] if isinstance(key, str) and key.isidentifier() and key != "bool"]
+        problem = error["msg"].removeprefix("Value error, ")
+        if error["type"] not in ("missing", "value_error"):
+            problem += f", not {str(error['input'])[:60]!r}."
+        if error["type"] == "string_type" and isinstance(error["input"], bool):
+            problem = "YAML reads a bare yes, no, on, off, true or false as a truth value. Put it in quotation marks."
+        raise ValueError(": ".join(filter(None, [source, ".".join(keys), problem]))) from None
+
+
+def read_config(path: Path, out: Path | None = None) -> Experiment:
+    """Read and check an experiment file. Results go to `out`, or the file's own ``out``, or ``runs/NAME``."""
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"{path.name} is past the limit of {MAX_BYTES:,} bytes for a config.")
+    try:
+        settings = yaml.load(path.read_bytes(), _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise ValueError(
+            f"{path.name}, line {line}: {', '.join(filter(None, [error.context, error.problem]))}."
+        ) from None
+    except yaml.YAMLError as error:
+        raise ValueError(f"{path.name} is not UTF-8 text: {error}") from None
+    if not isinstance(settings, dict) or "task" not in settings:
+        raise ValueError(f"{path.name} needs a line such as 'task: classify'. The tasks are {', '.join(TASKS)}.")
+    if (task := str(settings["task"])) not in TASKS:
+        raise ValueError(f"{path.name}: unknown task {task!r}. {nearest(task, TASKS)}")
+    settings["out"] = out or settings.get("out") or Path("runs", path.stem)
+    return validated(import_module(TASKS[task]).Config, settings, path.name)
+
+
+def run_experiment(config: Experiment, *, dry_run: bool = False, overwrite: bool = False) -> None:
+    """Run a task into its folder, beside the settings that reproduce it. A dry run only prints those."""
+    if dry_run:
+        return say(config.to_yaml())
+    checkpoint = getattr(getattr(config, "model", None), "checkpoint", None)
+    with run_folder(config.out, overwrite, checkpoint) as folder:
+        import_module(TASKS[config.task]).run(config, folder)
+        (folder / "config.yaml").write_text(config.to_yaml(), "utf-8")
+        written = sorted(entry.name for entry in folder.iterdir())
+    say(f"Wrote {', '.join(written)} in {config.out}")

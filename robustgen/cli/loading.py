@@ -1,0 +1,206 @@
+"""From a config's data section, or a file given to a fitted model, to rows and labels."""
+
+import fnmatch
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from robustgen.cli.config import Data, Reading
+from robustgen.data.cells import Types, labels, typed
+from robustgen.data.files import Table, few, fold, nearest, read_table
+
+
+@dataclass
+class Loaded:
+    """Rows to train on, with whatever else their source has.
+
+    Attributes
+    ----------
+    X, y : a DataFrame, an array or a Dataset; an array with None for a missing label
+    content : DataFrame
+        Each row's cells as they were typed. The index is its ``row`` in the file, or its ``file`` in the folder.
+    X_test, y_test, y_true : optional
+        A named data set's test part, and the clean training labels if it has them.
+    extras : dict
+        Further arguments of ``fit``, with an entry for each row.
+    layout : dict
+        What a fitted model must remember to read new files in the same way.
+    """
+
+    X: Any
+    y: Any
+    content: pd.DataFrame
+    X_test: Any = None
+    y_test: Any = None
+    y_true: Any = None
+    extras: dict[str, Any] = field(default_factory=dict)
+    roles: dict[str, str] = field(default_factory=dict)
+    layout: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def load_data(data: Data, seed: int) -> Loaded:
+    """Read a table, a folder of images, an .npz file or a named data set."""
+    if data.path and data.path.suffix != ".npz" and not data.path.is_dir():
+        return _from_table(data, data.path)
+    if data.ignore or data.group or data.weight or data.votes not in ((), True, False):
+        raise ValueError("The ignore, group, weight and votes options name columns, so they need a table.")
+    if data.path and data.path.is_dir():
+        return _from_folder(data.path, data)
+
+    from robustgen.data.sources import load_source
+
+    options = data.model_dump(include={"root", "download", "label_file", "test_size"})
+    split = load_source(data.path or str(data.name), labels=data.label, seed=seed, **options)
+    if data.votes and split.votes is None:
+        raise ValueError(f"{data.path or data.name} has no votes.")
+    loaded = Loaded(split.X_train, split.y_train, _unnamed(split.X_train), split.X_test, split.y_test, split.y_true)
+    loaded.extras = {"votes": split.votes} if data.votes else {}
+    loaded.notes = [f"Read {len(split.y_train):,} training rows, and {len(split.y_test):,} rows for testing only."]
+    return loaded
+
+
+def load_new(model: Any, path: Path, reading: Reading, label: str | None = None) -> Loaded:
+    """Read rows for a fitted model, typing each column as it was typed in training. `label` asks for labels too."""
+    if path.is_dir():
+        return _from_folder(path, reading, model.classes_)
+    if path.suffix == ".npz":
+        with np.load(path, allow_pickle=False) as arrays:
+            part = "_test" * ("X" not in arrays)
+            if f"X{part}" not in arrays:
+                raise ValueError(f"{path.name} has no array called 'X' or 'X_test'.")
+            return Loaded(X := arrays[f"X{part}"], arrays.get(f"y{part}"), _unnamed(X))
+    known = getattr(model, "file_layout_", {}).get("types")
+    if known is None and not hasattr(model, "feature_names_in_"):
+        raise ValueError("This model was not fitted on named columns. Give it a folder of images or an .npz file.")
+    roles = model.encoder_.describe()
+    needed = [name for name, role in roles.items() if not role.endswith("ignored")]
+    # A model fitted from Python has no layout, but its encoder knows each column's kind.
+    known = known or {
+        name: (re.sub("^(?!number|date).*", "text", re.split(",| ", roles[name])[0]), None) for name in needed
+    }
+    table = _read(path, reading, [*needed, *filter(None, [label])])
+    X, _ = typed(table, needed, known, [reading.decimal, reading.dates])
+    y = labels(table, [label], model.classes_, exact=reading.exact_labels)[label].to_numpy() if label else None
+    return Loaded(X, y, table.cells.rename_axis("row"), notes=table.notes)
+
+
+def read_corrections(path: Path, loaded: Loaded, exact: bool) -> pd.Series:
+    """The label that the user typed for each row in a ``label_issues.csv``, or None, in the order of the data."""
+    key = str(loaded.content.index.name)
+    table = read_table(path, [key, "corrected"])
+    given = pd.Series(loaded.y, loaded.content.index.astype(str), dtype=object)
+    classes = given.dropna().unique()
+    asked = ["corrected", *(name for name in table.cells if fold(name) == "given")]
+    answers = labels(table, asked, classes, exact=exact).set_axis(table.text(key).to_numpy(object))
+    fixed = answers["corrected"].dropna()
+    if not (known := answers.index.isin(given.index)).all():
+        raise ValueError(f"{path.name} names {key} {answers.index[~known][0]!r}, which the data does not have.")
+    if len(asked) > 1:
+        now, then = given[answers.index].to_numpy(), answers[asked[1]].to_numpy()
+        # A label may also have been put right in the data itself.
+        if (changed := (now != then) & (pd.isna(now) | (now != answers["corrected"].to_numpy()))).any():
+            i = changed.argmax()
+            raise ValueError(
+                f"{path.name} gives {key} {answers.index[i]} the label {then[i]!r}, but the data has {now[i]!r}. "
+                "Type corrections in the 'corrected' column only, and keep the data's rows as they were."
+            )
+    if fixed.empty:
+        raise ValueError(f"{path.name} has nothing in its 'corrected' column.")
+    for row, label in fixed[~fixed.isin(classes)].items():
+        raise ValueError(f"{path.name} corrects {key} {row} to {label!r}, not a class. {nearest(label, classes)}")
+    if (twice := fixed.groupby(level=0).nunique() > 1).any():
+        raise ValueError(f"{path.name} corrects {key} {twice.idxmax()} in two ways.")
+    return fixed[~fixed.index.duplicated()].reindex(given.index).set_axis(loaded.content.index)
+
+
+def _read(path: Path, reading: Reading, expect: Iterable[str]) -> Table:
+    return read_table(path, expect, encoding=reading.encoding, separator=reading.separator, sheet=reading.sheet)
+
+
+def _unnamed(X: Any) -> pd.DataFrame:
+    cells = X[:, :20] if getattr(X, "ndim", 0) == 2 else None
+    return pd.DataFrame(cells, pd.RangeIndex(len(X), name="row")).rename(columns="x{}".format)
+
+
+def _from_folder(path: Path, reading: Reading, classes: Iterable[object] = ()) -> Loaded:
+    from robustgen.data.images import ImageFolder
+
+    images = ImageFolder(path)
+    names = pd.Index([image.relative_to(path).as_posix() for image in images.paths], name="file")
+    table = Table(path.name, pd.DataFrame({"folder": images.targets}, names), [f"Found {len(names):,} images."])
+    y = labels(table, ["folder"], classes, exact=reading.exact_labels)["folder"].to_numpy()
+    return Loaded(images, y, pd.DataFrame(index=names), notes=table.notes)
+
+
+def _columns(table: Table, names: Iterable[str]) -> list[str]:
+    """The columns that `names` stand for. One name may be a list with commas, or a pattern with ``*``."""
+    parts = [part.strip() for name in names for part in ([name] if name in table.cells else name.split(","))]
+    matches = [("*" in part and fnmatch.filter(table.cells, part)) or [table.find(part)] for part in parts]
+    return list(dict.fromkeys(column for match in matches for column in match))
+
+
+def _from_table(data: Data, path: Path) -> Loaded:
+    voters = () if isinstance(data.votes, bool) else data.votes
+    table = _read(path, data, filter(None, [data.label, data.group, data.weight, *voters, *data.ignore]))
+    label, group, weight = (name and table.find(name) for name in (data.label, data.group, data.weight))
+    votes = [name for name in _columns(table, voters) if name != label]
+    roles = dict.fromkeys(_columns(table, data.ignore), "ignored, as asked") | dict.fromkeys(votes, "votes")
+    roles |= {name: role for name, role in [(group, "group"), (weight, "weight"), (label, "label")] if name}
+    features, types = typed(
+        table, [name for name in table.cells if name not in roles], None, [data.decimal, data.dates]
+    )
+    if features.shape[1] == 0:
+        raise ValueError(f"{table.name} has no column left to learn from. Is the separator right (--separator)?")
+    loaded = Loaded(features, None, table.cells.rename_axis("row"), roles=roles, notes=table.notes)
+    loaded.layout = {"types": types, "label": label, "group": group, "exact_labels": data.exact_labels}
+    if label or votes:
+        opinions = labels(table, filter(None, [label, *votes]), exact=data.exact_labels)
+        loaded.y = (opinions[label] if label else opinions.apply(_plurality, axis=1)).to_numpy(object)
+        _check_classes(table.name, label or "votes", pd.Series(loaded.y).dropna(), data.exact_labels)
+        loaded.extras |= {"votes": opinions[votes]} if votes else {}
+    if group:
+        loaded.extras["groups"] = group_codes(table.text(group))
+    if weight:
+        weights, _ = typed(table, [weight], Types({weight: ("number", None)}), [data.decimal])
+        if not (valid := weights[weight] >= 0).all():
+            raise ValueError(f"{table.name}, row {valid.idxmin()}: the weight must be a number, 0 or more.")
+        loaded.extras["sample_weight"] = weights[weight].to_numpy(float)
+    table.notes.append(f"Read {len(features):,} rows of {table.name}.")
+    return loaded
+
+
+def group_codes(names: pd.Series) -> np.ndarray:
+    """A number for each group. A row that names no group is a group of its own."""
+    return np.where(names == "", len(names) + np.arange(len(names)), pd.factorize(names)[0])
+
+
+def _plurality(votes: pd.Series) -> object:
+    cast = [vote for vote in votes if vote is not None]
+    return max(cast, key=cast.count, default=None)
+
+
+def _check_classes(file: str, column: str, given: pd.Series, exact: bool) -> None:
+    """Refuse, before torch is even imported, a column that does not hold one class for each row."""
+    classes = [str(label) for label in given.unique()]
+    fractions = np.mean([bool(re.fullmatch(r"-?\d*[.,]\d+([eE][-+]?\d+)?", label)) for label in classes or [""]]) > 0.5
+    names = {fold(label) for label in classes}
+    lists = [label for label in classes if len(parts := re.split("[,;|]", label)) > 1 and {*map(fold, parts)} <= names]
+    if len(classes) < 2:
+        problem = f"has only one class, {classes[0]!r}" if classes else "is empty"
+    elif len(classes) > len(given) / 2 and (len(classes) > 20 or fractions):
+        problem = (
+            f"has {len(classes):,} values in {len(given):,} rows, so it is continuous or an identifier, not a class"
+        )
+    elif fractions and len(classes) > 20 and not exact:
+        problem = f"holds continuous numbers ({few(classes, 3)}). If they are classes, pass --exact-labels"
+    elif lists and not exact:
+        problem = f"is multi-label ({lists[0]!r}), and a row takes one class. If that is one class, pass --exact-labels"
+    else:
+        return
+    raise ValueError(f"{file}: the label column {column!r} {problem}.")

@@ -1,0 +1,315 @@
+"""Finding the table in a user's file, and writing tables that are safe to open in a spreadsheet."""
+
+import csv
+import difflib
+import gzip
+import io
+import os
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from robustgen.core.files import atomic
+
+MAX_BYTES = 2 * 10**9
+MAX_CELLS = 300_000_000
+MAX_COLUMNS = 20_000
+TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
+
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+# With more candidates, a few accents in a mostly numeric file are taken for another alphabet.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1251", "cp932")
+_TOP = 50  # The header is looked for among this many rows.
+_NUMBER = r"[-+]?[\d.,]*\d[\d.,]*(?:[eE][-+]?\d+)?%?"
+_FORMULA = r"'*[=+\-@\t\r]"  # Apostrophes count, so that text which already starts with one survives the round trip.
+
+
+def fold(name: object) -> str:
+    """The form in which two spellings of one name are equal: case, spacing and Unicode variants are dropped."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+
+
+def nearest(name: str, choices: Iterable[object]) -> str:
+    """A sentence that offers the choice closest to `name`, or lists the first few if none is close."""
+    known = {fold(choice): str(choice) for choice in choices}
+    if close := difflib.get_close_matches(fold(name), known, n=1, cutoff=0.65):
+        return f"Did you mean {known[close[0]]!r}?"
+    return f"Choose from {few(repr(choice[:40]) for choice in known.values())}."
+
+
+def few(items: Iterable[object], most: int = 20) -> str:
+    """List at most `most` items, and count the rest."""
+    shown = [str(item) for item in items]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+
+
+@dataclass
+class Table:
+    """The cells of a file, before they are given types.
+
+    Attributes
+    ----------
+    cells : DataFrame
+        Text, or numbers where the file stores them as numbers. The index is the row number that a spreadsheet shows.
+    notes : list of str
+        What was decided while reading, for the user to check.
+    """
+
+    name: str
+    cells: pd.DataFrame = field(default_factory=pd.DataFrame)
+    notes: list[str] = field(default_factory=list)
+    separator: str = ""
+
+    def find(self, column: str) -> str:
+        """The file's own spelling of a column's name."""
+        if column in self.cells:
+            return column
+        if len(alike := [name for name in self.cells if fold(name) == fold(column)]) == 1:
+            return alike[0]
+        raise ValueError(f"{self.name} has no column {column!r}. {nearest(column, self.cells)}")
+
+    def text(self, column: str) -> pd.Series:
+        """A column as text, with '' for an empty cell."""
+        return _text(self.cells[self.find(column)])
+
+    def set_aside(self, rows: Iterable[int], reason: str) -> None:
+        """Drop rows, and say which and why."""
+        if rows := list(rows):
+            self.cells = self.cells.drop(index=rows)
+            self.notes.append(f"Set aside row{'s' * (len(rows) > 1)} {few(rows, 5)}: {reason}.")
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    expect: Iterable[str] = (),
+    *,
+    encoding: str | None = None,
+    separator: str | None = None,
+    sheet: str | None = None,
+) -> Table:
+    """Read delimited text (plain or gzip), a workbook or a parquet file.
+
+    Parameters
+    ----------
+    expect : iterable of str
+        Column names that should be there. They pick the header row and the sheet.
+    encoding, separator, sheet : str, optional
+        Each is detected, and stated in the notes, if not given.
+    """
+    path, wanted = Path(path), {fold(name) for name in expect}
+    table, suffix = Table(path.name), path.suffix.lower()
+    if path.is_file() and path.stat().st_size == 0:
+        raise ValueError(f"{path.name} is empty.")
+    _limit(table, path.stat().st_size, MAX_BYTES, "bytes")
+    if suffix in (".parquet", ".pq"):
+        _read_parquet(table, path)
+    elif suffix in _WORKBOOKS:
+        _read_workbook(table, path, sheet, wanted)
+    else:
+        _crop(table, _split(table, _decode(table, path, encoding), separator), wanted)
+    if table.cells.empty:
+        raise ValueError(f"{path.name} has no rows below its header.")
+    return table
+
+
+def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Write a CSV file in which no cell runs as a formula. `read_table` removes the apostrophes that this adds."""
+    safe = pd.DataFrame({i: _escape(column) for i, (_, column) in enumerate(frame.items())})
+    text = safe.to_csv(index=False, header=list(_escape(pd.Series(frame.columns))), lineterminator="\r\n")
+    with atomic(path) as scratch:
+        # Excel needs the byte-order mark to recognise UTF-8. Some programs trip on it, so ASCII goes without.
+        scratch.write_bytes(text.encode("ascii" if text.isascii() else "utf-8-sig"))
+
+
+def _escape(column: pd.Series) -> pd.Series:
+    if pd.api.types.is_numeric_dtype(column):
+        return column
+    text = column.astype(TEXT).fillna("")
+    return text.mask(text.str.match(_FORMULA) & ~text.str.fullmatch(_NUMBER), "'" + text)
+
+
+def _text(column: pd.Series) -> pd.Series:
+    text = column.astype(TEXT).fillna("")
+    return text.str.removesuffix(".0") if pd.api.types.is_float_dtype(column) else text
+
+
+def _tidy(column: pd.Series) -> pd.Series:
+    text = _text(column).str.strip()
+    text = text.mask(text.str.match("'" + _FORMULA), text.str[1:]) if text.str.startswith("'").any() else text
+    if text.str.contains(r"[^ -~]").any():
+        text = text.str.normalize("NFC").str.replace("[\u00a0\u202f]", " ", regex=True).str.replace("\0", "")
+    return text
+
+
+def _limit(table: Table, size: int, most: int, unit: str) -> None:
+    if size > most:
+        raise ValueError(f"{table.name} is past the limit of {most:,} {unit}. Pass arrays to the Python API instead.")
+
+
+def _limit_shape(table: Table, rows: int, columns: int) -> None:
+    _limit(table, columns, MAX_COLUMNS, "columns")
+    _limit(table, rows * columns, MAX_CELLS, "cells")
+
+
+def _decode(table: Table, path: Path, encoding: str | None) -> str:
+    import chardet
+
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
+        raw = stream.read(MAX_BYTES + 1)
+    _limit(table, len(raw), MAX_BYTES, "bytes")
+    name = encoding or chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    guessed = not encoding and not name.lower().startswith(("ascii", "utf"))
+    table.notes.append(f"Encoding: {name}." + guessed * " That is a guess; --encoding overrides it.")
+    try:
+        return raw.decode(name).removeprefix("\ufeff")
+    except (UnicodeError, LookupError) as error:
+        raise ValueError(f"{table.name} cannot be read as {name} text ({error}). Check --encoding.") from None
+
+
+def _split(table: Table, text: str, separator: str | None) -> Iterator[list[str]]:
+    from clevercsv import Detector
+
+    quoting: int = csv.QUOTE_MINIMAL
+    if separator is None:
+        sample = "\n".join(text[:100_000].replace("\0", "").splitlines()[:_TOP])
+        dialect = Detector().detect(sample, delimiters=",;\t|")
+        separator = (dialect and dialect.delimiter) or ","
+        if dialect and separator == "\t" and '"' in sample and dialect.quotechar != '"':
+            quoting = csv.QUOTE_NONE  # Tab-separated corpora often hold bare quotation marks.
+    table.separator = separator = "\t" if separator in ("tab", r"\t") else separator
+    if len(separator) != 1:
+        raise ValueError(f"The separator must be one character or 'tab', not {separator!r}.")
+    table.notes.append(f"Separator: {separator!r}.")
+    lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")  # StringIO takes four bytes a letter.
+    rows = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)  # type: ignore[arg-type]
+    try:
+        yield from rows
+    except csv.Error as error:
+        raise ValueError(f"{table.name}, line {rows.line_num}: {error}. Is a quotation mark unmatched?") from None
+
+
+def _read_parquet(table: Table, path: Path) -> None:
+    from pyarrow import parquet
+
+    shape = parquet.read_metadata(path)
+    _limit_shape(table, shape.num_rows, shape.num_columns)
+    frame = pd.read_parquet(path)
+    frame = frame.reset_index(drop=not any(frame.index.names))
+    columns = {str(name).strip(): c if c.dtype.kind in "iuf" else _tidy(c) for name, c in frame.items()}
+    table.cells = pd.DataFrame(columns).set_axis(pd.RangeIndex(1, len(frame) + 1))
+
+
+def _read_workbook(table: Table, path: Path, sheet: str | None, wanted: set[str]) -> None:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            names = book.sheet_names
+            if sheet is not None and sheet not in names:
+                raise ValueError(f"{table.name} has no sheet {sheet!r}. {nearest(sheet, names)}")
+            sheets = [book.get_sheet_by_name(name) for name in ([sheet] if sheet else names)]
+    except CalamineError as error:
+        raise ValueError(f"{table.name} is not a readable workbook: {error}") from None
+    for each in sheets:
+        _limit_shape(table, each.total_height + 1, each.total_width + 1)
+    # Of the sheets that name the expected columns, the first is taken.
+    chosen = max(sheets, key=lambda each: max((_hits(row, wanted) for row in each.to_python(nrows=_TOP)), default=-1))
+    table.notes.append(f"Sheet: {chosen.name!r}." + (len(names) > 1) * f" --sheet picks among {few(map(repr, names))}.")
+    values = chosen.to_python(skip_empty_area=False)
+    rows = ([str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in row] for row in values)
+    for name, position in _crop(table, rows, wanted).items():
+        stored = [values[row - 1][position] for row in table.cells.index.tolist()]
+        # A stored number has no spelling to be ambiguous about.
+        if all(value == "" or type(value) in (int, float) for value in stored):
+            table.cells[name] = np.array([np.nan if value == "" else value for value in stored], float)
+
+
+def _hits(row: Iterable[object], wanted: set[str]) -> int:
+    return len(wanted & {fold(cell) for cell in row})
+
+
+def _grid(table: Table, rows: Iterable[list[str]]) -> tuple[pd.DataFrame, pd.Series]:
+    """The tidied cells, padded to a rectangle, and the number of fields that each row had."""
+    blocks, block, lengths, width = [], [""], [], 0
+    for row in rows:
+        block += row
+        lengths.append(len(row))
+        width = max(width, len(row))
+        if len(block) > 200_000:  # Cells move into Arrow early, as a Python string costs 50 bytes more than its text.
+            _limit_shape(table, len(lengths), width)
+            blocks.append(_tidy(pd.Series(block, dtype=TEXT)))
+            block = []
+    _limit_shape(table, len(lengths), width)
+    flat = pa.array(pd.concat([*blocks, _tidy(pd.Series(block, dtype=TEXT))], ignore_index=True))
+    flat = flat.combine_chunks() if isinstance(flat, pa.ChunkedArray) else flat
+    blocks.clear()
+    fields = np.array(lengths, int)
+    starts, index = 1 + fields.cumsum() - fields, pd.RangeIndex(1, len(fields) + 1)
+    columns = {i: TEXT.__from_arrow__(flat.take(np.where(i < fields, starts + i, 0))) for i in range(width)}
+    return pd.DataFrame(columns, index), pd.Series(fields, index)
+
+
+def _crop(table: Table, lines: Iterable[list[str]], wanted: set[str]) -> dict[str, int]:
+    """Put the header and the data rows into `table`, and return each column's position."""
+    grid, fields = _grid(table, lines)
+    filled = grid.ne("")
+    counts = filled.sum(axis=1)
+    if not counts.any():
+        raise ValueError(f"{table.name} is empty.")
+    top = grid[counts > 0].head(_TOP)
+    rows = dict(zip(top.index, top.to_numpy(), strict=True))
+    wide = counts[top.index] > counts[top.index].max() / 2
+    header = max(rows, key=lambda row: (_hits(rows[row], wanted), wide[row]))
+    if (beyond := filled.iloc[header:, fields[header] :].any(axis=1)).any():
+        row = beyond.idxmax()
+        raise ValueError(
+            f"{table.name}, row {row} has {fields[row]} fields but the header (row {header}) has {fields[header]}. "
+            f"Put quotation marks around cells that hold {table.separator!r}, or give --separator."
+        )
+    columns: dict[str, int] = {}
+    for position, name in enumerate(rows[header]):
+        if name in columns:
+            raise ValueError(f"{table.name} has two columns named {name!r}. Rename one.")
+        if name or filled[position].iloc[header:].any():
+            columns[name or f"column {position + 1}"] = position
+    counts = counts[counts.index <= counts[counts > 0].index[-1]]
+    table.cells = grid.loc[counts.index, list(columns.values())].set_axis(list(columns), axis=1)
+    table.set_aside(top.index[top.index < header], "above the header")
+    table.cells = table.cells.loc[header + 1 :]
+    if len(columns) > 1:  # In a single column, an empty row is a missing value.
+        table.set_aside(table.cells.index[counts[table.cells.index] == 0], "empty")
+    _drop_furniture(table, rows[header][list(columns.values())])
+    if len(short := table.cells.index[fields[table.cells.index] <= max(columns.values())]):
+        table.notes.append(f"Rows with too few fields, the rest taken as empty: {few(short, 5)}.")
+    return columns
+
+
+def _drop_furniture(table: Table, header: Iterable[str]) -> None:
+    """Set aside the rows that people add around data: repeated headers, footnotes, totals and units."""
+    repeated = table.cells
+    for column, name in zip(table.cells, header, strict=True):
+        if len(repeated):
+            repeated = repeated[repeated[column] == name]
+    table.set_aside(repeated.index if table.cells.shape[1] > 1 else (), "the header again")
+    if len(table.cells) < 3:
+        return
+    tail = table.cells.tail(_TOP)
+    if tail.shape[1] > 2:
+        lone = tail.ne("").sum(axis=1).eq(1) & tail.iloc[:, 0].str.contains(r"[^\w.,-]")
+        table.set_aside(tail.index[lone[::-1].cummin()[::-1]] if not lone.all() else (), "a footnote")
+    last = table.cells.iloc[-1]
+    words = last[last.ne("") & ~last.str.contains(r"\d")]
+    if len(words) == 1 and fold(words.iloc[0]).rstrip(":") in ("total", "totals", "grand total", "sum"):
+        once = table.cells[words.index[0]].eq(words.iloc[0]).sum() == 1
+        table.set_aside([last.name] * int(once), "totals")
+    first, below = table.cells.iloc[0], table.cells.iloc[1:_TOP, :_TOP].to_numpy()
+    given = [i for i, cell in enumerate(first.iloc[:_TOP]) if cell]
+    numeric = [i for i in given if pd.Series(below[:, i], dtype=TEXT).str.fullmatch(_NUMBER).mean() > 0.9]
+    if len(below) and numeric and not any(first.iloc[i] in below[:, i] for i in given):
+        units = not first.iloc[numeric].str.contains(r"^\W*\d|\d\d").any()
+        table.set_aside([first.name] * (units and (len(numeric) > 1 or len(given) == 1)), "units, not data")
