@@ -14,12 +14,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from robustgen.core.random import seeded
 from robustgen.core.stored import storable
 
 PACKAGES = {"images": "timm", "text": "sentence_transformers"}
-DEFAULTS = {"images": "resnet18.a1_in1k", "text": "sentence-transformers/all-MiniLM-L6-v2"}
+DEFAULTS = {"images": "vit_small_patch14_dinov2.lvd142m", "text": "sentence-transformers/all-MiniLM-L6-v2"}
 BATCHES = {"images": 32, "text": 1024}
+DINO_SIDE = 168  # DINOv2 takes any size, and its own 518 pixels would cost over ten times as much.
 FEWEST_CACHED = 16  # A service that predicts row by row must not fill the disk.
+
+Run = Callable[[Any], np.ndarray]
+Loaded = tuple[Run, tuple[int, ...], np.ndarray]  # With its input's shape, and its signature: a fixed input's vector.
 
 
 @storable
@@ -28,8 +33,7 @@ class Backbone:
 
     def __init__(self, name: str, medium: str, device: str) -> None:
         self.name, self.medium, self.device = name, medium, device
-        run, self.input_shape = self._load()
-        self.signature = run(self._probe())[0]
+        _, self.input_shape, self.signature = self._load()
 
     @staticmethod
     def installed(medium: str) -> bool:
@@ -37,25 +41,23 @@ class Backbone:
 
     def embed(self, inputs: Any) -> np.ndarray:
         """Embed a list of texts, or rows of RGB images in [0, 1] shaped `input_shape`, as float32 (n, width)."""
-        run, _ = self._load()
+        run, _, signature = self._load()
+        drift = np.linalg.norm(signature - self.signature) if signature.shape == self.signature.shape else np.inf
+        if drift > 0.02 * np.linalg.norm(self.signature):
+            raise ValueError(f"The backbone {self.name!r} has other weights than when this model was trained.")
         vectors = np.empty((len(inputs), len(self.signature)), np.float32)
         for start in range(0, len(inputs), size := BATCHES[self.medium]):
             batch = inputs[start : start + size]
             vectors[start : start + size] = run(batch) if len(inputs) < FEWEST_CACHED else self._cached(run, batch)
         return vectors
 
-    def _load(self) -> tuple[Callable[[Any], np.ndarray], tuple[int, ...]]:
+    def _load(self) -> Loaded:
         if not self.installed(self.medium):
             raise ImportError(f"The backbone {self.name!r} needs: pip install 'robustgen[{self.medium}]'")
         device = self.device if torch.accelerator.is_available() else "cpu"
         return (_load_timm if self.medium == "images" else _load_sentences)(self.name, device)
 
-    def _probe(self) -> Any:
-        if self.medium == "text":
-            return ["The same words give the same vector."]
-        return torch.linspace(0, 1, int(np.prod(self.input_shape))).reshape(1, *self.input_shape)
-
-    def _cached(self, run: Callable[[Any], np.ndarray], batch: Any) -> np.ndarray:
+    def _cached(self, run: Run, batch: Any) -> np.ndarray:
         """Embed only what the cache lacks. Entries are single inputs, so folds and reordered rows share them."""
         # The signature tells apart different weights under one name, such as a folder that was trained further.
         model = self.name.encode() + self.signature.round(3).tobytes()
@@ -94,11 +96,12 @@ def _open_cache() -> sqlite3.Connection:
 
 
 @functools.lru_cache(2)
-def _load_timm(name: str, device: str) -> tuple[Callable[[Any], np.ndarray], tuple[int, ...]]:
+def _load_timm(name: str, device: str) -> Loaded:
     import timm
 
-    with torch.random.fork_rng(devices=[]):  # Building a model draws initial weights from the global generator.
-        model = timm.create_model(name, pretrained=True, num_classes=0).eval().to(device)
+    size = {"img_size": DINO_SIDE} if "dinov2" in name else {}
+    with seeded(0):  # Building a model draws initial weights from the global generator.
+        model = timm.create_model(name, pretrained=True, num_classes=0, **size).eval().to(device)
     config = timm.data.resolve_model_data_config(model)
     mean, std = (torch.tensor(config[key], device=device)[:, None, None] for key in ("mean", "std"))
 
@@ -106,13 +109,18 @@ def _load_timm(name: str, device: str) -> tuple[Callable[[Any], np.ndarray], tup
     def run(images: Any) -> np.ndarray:
         return model((torch.stack(list(images)).to(device) - mean) / std).float().cpu().numpy()
 
-    return run, tuple(config["input_size"])
+    shape = (3, DINO_SIDE, DINO_SIDE) if size else tuple(config["input_size"])
+    return run, shape, run(torch.linspace(0, 1, int(np.prod(shape))).reshape(1, *shape))[0]
 
 
 @functools.lru_cache(2)
-def _load_sentences(name: str, device: str) -> tuple[Callable[[Any], np.ndarray], tuple[int, ...]]:
+def _load_sentences(name: str, device: str) -> Loaded:
     from sentence_transformers import SentenceTransformer
 
-    with torch.random.fork_rng(devices=[]):
+    with seeded(0):
         model = SentenceTransformer(name, device=device, trust_remote_code=False)
-    return lambda texts: model.encode(texts, show_progress_bar=False).astype(np.float32), ()
+
+    def run(texts: list[str]) -> np.ndarray:
+        return model.encode(texts, show_progress_bar=False).astype(np.float32)
+
+    return run, (), run(["The same words give the same vector."])[0]

@@ -44,7 +44,7 @@ def role_of(column: pd.Series) -> str:
         )
     distinct = pd.Series(values.astype(str).unique())
     probe = distinct[:: 1 + len(distinct) // 1000]
-    if probe.str.match(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.+Z -]*)?$").all():
+    if probe.str.match(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.+Z -]*)?$").mean() >= 0.9:
         return "date"
     numeric = pd.to_numeric(probe, errors="coerce").notna().mean()
     if numeric >= 0.9 and inferred != "categorical" and not probe.str.match(r"0\d").any():
@@ -92,6 +92,8 @@ class Category:
         self.other = len(common) if rare else -1
         self.missing = self.width - 1 if missing else -1
         self.note = f"category with {len(common)} levels" + " and rare ones" * rare + ", some missing" * missing
+        if self.width == 1:
+            self.width, self.note = 0, "constant, ignored" if common else "identifier, ignored"
 
     def parse(self, values: Any) -> np.ndarray:
         if len(values) <= FEW_ROWS:
@@ -103,7 +105,7 @@ class Category:
         return codes[index, None] == np.arange(self.width)
 
     def inverse(self, block: np.ndarray) -> Any:
-        codes = block.argmax(1)
+        codes = block.argmax(1) if self.width else np.zeros(len(block), int)
         return pd.Categorical.from_codes(np.where(codes < len(self.levels), codes, -1), self.levels)
 
     def _code(self, cell: object) -> int:
@@ -112,7 +114,9 @@ class Category:
 
 def _key(cell: object) -> str:
     """One spelling for 1, 1.0 and "1", since a level's type depends on the other cells that were read with it."""
-    return str(int(cell) if isinstance(cell, float | np.floating) and cell.is_integer() else cell)
+    if isinstance(cell, float | np.floating):
+        return str(int(cell) if cell.is_integer() else float(cell))
+    return str(cell)
 
 
 @storable
@@ -122,21 +126,25 @@ class Date:
     note = "date"
 
     def __init__(self, column: pd.Series) -> None:
+        self.name, self.lenient = str(column.name), True
         self.zone = None if getattr(column.dtype, "tz", None) is None else "UTC"
         seconds = self.parse(column)
+        self.lenient = bool(np.isnan(seconds).sum() > column.isna().sum())  # Words such as "never" stood for gaps.
         self.step = 86_400 if not np.nan_to_num(seconds % 86_400).any() else 1
         parts = self._parts(seconds)
         self.scaler = Scaler().fit(parts)
         self.width = parts.shape[1]
 
     def parse(self, values: Any) -> np.ndarray:
-        values = (
-            [cell.start_time if isinstance(cell, pd.Period) else cell for cell in values]
-            if _periodic(values)
-            else values
+        if types.infer_dtype(values) == "period":
+            values = pd.PeriodIndex(values).to_timestamp()
+        try:
+            instants = pd.to_datetime(values, utc=True, format="ISO8601", errors="coerce" if self.lenient else "raise")
+        except ValueError:
+            raise ValueError(f"Column {self.name!r} must hold dates, or text such as 2024-12-31.") from None
+        return (pd.DatetimeIndex(instants).tz_localize(None).to_numpy() - np.datetime64(0, "s")) / np.timedelta64(
+            1, "s"
         )
-        instants = pd.DatetimeIndex(pd.to_datetime(values, utc=True, format="ISO8601")).tz_localize(None)
-        return (instants.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
     def encode(self, seconds: np.ndarray, index: Index) -> np.ndarray:
         return np.nan_to_num(self.scaler.transform(self._parts(seconds[index])), copy=False)
@@ -150,10 +158,6 @@ class Date:
     def _parts(seconds: np.ndarray) -> np.ndarray:
         angles = seconds[:, None] % PERIODS * (2 * np.pi / PERIODS)
         return np.column_stack([seconds, np.sin(angles), np.cos(angles), np.isnan(seconds)])
-
-
-def _periodic(values: Any) -> bool:
-    return types.infer_dtype(values) == "period"
 
 
 @storable

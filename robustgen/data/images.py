@@ -69,7 +69,8 @@ class ImageEncoder(Encoder):
 
     def read(self, X: Any) -> ImageRows:
         images = _as_images(X)
-        return ImageRows(_pixels(images, self.shape, np.arange(len(images))), self.centre, self.scale)
+        unit = _unit(images, self.low, self.high)
+        return ImageRows(_pixels(images, self.shape, np.arange(len(images))), self.centre * unit, self.scale * unit)
 
     def transform(self, X: Any) -> Rows:
         X = as_input(X)
@@ -96,23 +97,20 @@ class PhotoEncoder(Encoder):
     def __init__(self, images: Any, rows: np.ndarray, probe: list[np.ndarray], backbone: Backbone, seed: int) -> None:
         self.backbone = backbone
         self.low, self.high = _extent(min(float(x.min()) for x in probe), max(float(x.max()) for x in probe))
-        self.whole = Whole(self._embed(images, sample_rows(rows, 5000, seed)))
+        self.whole = Whole(self._embed(images, sample_rows(rows, 5000, seed), 1.0))
         self.shape = self.whole.centre.shape
 
     def read(self, X: Any) -> LazyRows:
         images = _as_images(X)
-        vectors = self._embed(images, np.arange(len(images)))
+        vectors = self._embed(images, np.arange(len(images)), _unit(images, self.low, self.high))
         return LazyRows(vectors.shape, lambda index: self.whole.transform(vectors[index]))
 
     def describe(self) -> dict[str, str]:
         return {"X": f"images, embedded by {self.backbone.name}"}
 
-    def _embed(self, images: Any, rows: np.ndarray) -> np.ndarray:
+    def _embed(self, images: Any, rows: np.ndarray, unit: float) -> np.ndarray:
         pixels = _pixels(images, self.backbone.input_shape, rows)
-        unit = LazyRows(
-            pixels.shape, lambda index: (pixels.read(index).astype(np.float32) - self.low) / (self.high - self.low)
-        )
-        return self.backbone.embed(unit)
+        return self.backbone.embed(ImageRows(pixels, self.low * unit, (self.high - self.low or 1.0) * unit))
 
 
 def fit_image_encoder(images: Any, rows: np.ndarray, backbone: str | None, device: str, seed: int) -> Encoder:
@@ -160,6 +158,14 @@ def _channels_first(batch: np.ndarray) -> np.ndarray:
 def _extent(low: float, high: float) -> tuple[float, float]:
     """The conventional pixel range that a sample's extremes suggest, or else the extremes themselves."""
     return (0.0, 1.0) if low >= 0 and high <= 1 else (0.0, 255.0) if low >= 0 and 32 < high <= 255 else (low, high)
+
+
+def _unit(images: Any, low: float, high: float) -> float:
+    """What a training pixel of 1 is in `images`: 255 or 1/255 if they use the other conventional range, else 1."""
+    probe = [images[i] for i in range(0, len(images), 1 + len(images) // 8)]
+    extent = _extent(min(float(x.min()) for x in probe), max(float(x.max()) for x in probe))
+    dark = extent == (0, 1) and probe[0].dtype.kind in "iu"
+    return extent[1] / high if {extent, (low, high)} == {(0, 1), (0, 255)} and not dark else 1.0
 
 
 def _conform(batch: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

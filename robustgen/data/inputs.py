@@ -34,7 +34,8 @@ class ImageFolder(Dataset):
             raise ValueError(f"{str(root)[:200]!r} is not a folder of images. Pass texts as a list.")
         self.paths: list[Path] = []
         for folder, inner, names in os.walk(root, followlinks=True):
-            inner[:] = [name for name in inner if not name.startswith((".", "__MACOSX"))]
+            here = Path(folder).resolve()  # A link to a folder above would repeat its images.
+            inner[:] = [n for n in inner if not n.startswith(".") and not here.is_relative_to((here / n).resolve())]
             self.paths += [
                 Path(folder, name) for name in names if name[0] != "." and Path(name).suffix.lower() in SUFFIXES
             ]

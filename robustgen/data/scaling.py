@@ -19,8 +19,9 @@ class Scaler:
     Examples
     --------
     >>> block = np.array([[0, 1e-9], [1, 2e-9], [0, 3e-9], [0, 1e12]])
-    >>> Scaler().fit(block).transform(block).round(1).tolist()[2:]
-    [[0.0, 1.100000023841858], [0.0, 4.0]]
+    >>> Scaler().fit(block).transform(block).round(1).T
+    array([[ 0. ,  1. ,  0. ,  0. ],
+           [-1.1,  0. ,  1.1,  4. ]], dtype=float32)
     """
 
     def fit(self, block: np.ndarray) -> Self:

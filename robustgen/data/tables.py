@@ -64,7 +64,7 @@ class TableEncoder(Encoder):
     ) -> None:
         self.frame, self.n_columns = frame, table.shape[1]
         self.names = table.columns.tolist() if frame else list(range(self.n_columns))
-        self.named = frame and all(isinstance(name, str) for name in self.names)
+        self.named = frame and any(isinstance(name, str) for name in self.names)
         if self.named and table.columns.has_duplicates:
             raise ValueError(f"X has more than one column named {table.columns[table.columns.duplicated()][0]!r}.")
         rows = sample_rows(rows, self.n_columns, seed)
@@ -90,7 +90,7 @@ class TableEncoder(Encoder):
         self._fit_numbers(sample, [j for j, role in enumerate(roles) if role.startswith("number")])
 
         texts = [part for _, part in self.parts if isinstance(part, Text)]
-        others = len(self.numeric) + len(self.parts) - len(texts)
+        others = len(self.numeric) + sum(part.width > 0 for _, part in self.parts) - len(texts)
         for part in texts if others else []:
             part.weight = (
                 min(1.0, max(others, 16) / part.width) ** 0.5
@@ -100,7 +100,7 @@ class TableEncoder(Encoder):
         self.shape, self.reduction = (max(width, 1),), None
         if width > MAX_WIDTH:
             encoded = self._rows(sample, np.arange(self.n_columns)).read(sample_rows(np.arange(len(rows)), width, seed))
-            self.reduction = Reduction(encoded, seed)
+            self.reduction = Reduction(encoded, MAX_WIDTH, seed)
             self.shape = (self.reduction.width,)
 
     def _fit_numbers(self, sample: Any, candidates: list[int]) -> None:
@@ -111,7 +111,9 @@ class TableEncoder(Encoder):
         gaps, low = missing.any(0) & ~missing.all(0), np.fmin.reduce(block)
         used = (low < np.fmax.reduce(block)) | gaps
         serial = np.array([is_serial(block[:, k], self.names[j]) for k, j in enumerate(candidates)], bool)
-        if self.parts or (used & ~serial).any():  # With nothing else to learn from, 1, 2, 3... is the feature.
+        if (
+            any(part.width for _, part in self.parts) or (used & ~serial).any()
+        ):  # With nothing else to learn from, 1, 2, 3... is the feature.
             used &= ~serial
         self.constants = np.full(self.n_columns, np.nan)
         for k, j in enumerate(candidates):
@@ -126,8 +128,10 @@ class TableEncoder(Encoder):
 
     def read(self, X: Any) -> LazyRows:
         X = as_input(X)
-        names = X.columns.tolist() if self.named and isinstance(X, pd.DataFrame) else []
-        if names != self.names and any(isinstance(name, str) for name in names):
+        names = X.columns.tolist() if self.frame and isinstance(X, pd.DataFrame) else self.names
+        if names != self.names and (
+            set(names) == set(self.names) or (self.named and any(isinstance(name, str) for name in names))
+        ):
             return self._rows(as_table(X), self._match(names))
         return self._rows(as_table(X, self.n_columns), np.arange(self.n_columns))
 

@@ -10,8 +10,8 @@ from robustgen.core.stored import storable
 from robustgen.data.scaling import Whole
 
 MAX_WIDTH = 2048
-KEPT = 1024
-RANK = 256
+BAG_WIDTH = 1280
+RANK = 512
 MAX_TERMS = 30_000
 
 
@@ -19,16 +19,14 @@ MAX_TERMS = 30_000
 class Reduction:
     """Keep the columns that carry most of a matrix's energy, and summarise the others by a truncated SVD."""
 
-    def __init__(self, matrix: Any, seed: int) -> None:
+    def __init__(self, matrix: Any, width: int, seed: int) -> None:
         order = np.argsort(-(matrix * matrix).sum(0), kind="stable")
-        split = KEPT if len(order) > KEPT + RANK else len(order)
-        self.kept, self.rest = order[:split], order[split:]
         # A rank near the number of rows would store their span, and new rows would fall outside it.
-        rank = min(RANK, matrix.shape[0] // 4, len(self.rest))
+        rank = min(RANK, matrix.shape[0] // 4) if len(order) > width else 0
+        self.kept, self.rest, self.width = order[: width - rank], order[width - rank :], min(width, len(order))
         self.axes = np.zeros((len(self.rest), 0), np.float32)
         if rank:
             self.axes = randomized_svd(matrix[:, self.rest], rank, n_iter=2, random_state=seed)[2].T.copy()
-        self.width = split + rank
 
     def transform(self, matrix: Any) -> np.ndarray:
         kept = matrix[:, self.kept]
@@ -49,7 +47,7 @@ class Bag:
         self.unit = np.exp(np.bincount(position, sizes) / counts)[common]
         self.rarity = 1 + np.log((1 + matrix.shape[0]) / (1 + counts[common]))
         weighted = self._weigh(matrix)
-        self.reduction = Reduction(weighted, seed)
+        self.reduction = Reduction(weighted, BAG_WIDTH, seed)
         self.whole = Whole(self.reduction.transform(weighted[:: 1 + matrix.shape[0] // 5000]))
         self.width = self.reduction.width
 
