@@ -79,6 +79,7 @@ def load_new(model: Any, path: Path, reading: Reading, label: str | None = None)
     if known is None and not hasattr(model, "feature_names_in_"):
         raise ValueError("This model was not fitted on named columns. Give it a folder of images or an .npz file.")
     roles = model.encoder_.describe()
+    exact = getattr(model, "file_layout_", {}).get("exact_labels", False)
     needed = [name for name, role in roles.items() if not role.endswith("ignored")]
     # A model fitted from Python has no layout, but its encoder knows each column's kind.
     known = known or {
@@ -86,7 +87,7 @@ def load_new(model: Any, path: Path, reading: Reading, label: str | None = None)
     }
     table = _read(path, reading, [*needed, *filter(None, [label])])
     X, _ = typed(table, needed, known, [reading.decimal, reading.dates])
-    y = labels(table, [label], model.classes_, exact=reading.exact_labels)[label].to_numpy() if label else None
+    y = labels(table, [label], model.classes_, exact=exact)[label].to_numpy() if label else None
     return Loaded(X, y, table.cells.rename_axis("row"), notes=table.notes)
 
 
@@ -138,7 +139,7 @@ def _from_folder(path: Path, reading: Reading, classes: Iterable[object] = ()) -
     return Loaded(images, y, pd.DataFrame(index=names), notes=table.notes)
 
 
-def _columns(table: Table, names: Iterable[str]) -> list[str]:
+def named_columns(table: Table, names: Iterable[str]) -> list[str]:
     """The columns that `names` stand for. One name may be a list with commas, or a pattern with ``*``."""
     parts = [part.strip() for name in names for part in ([name] if name in table.cells else name.split(","))]
     matches = [("*" in part and fnmatch.filter(table.cells, part)) or [table.find(part)] for part in parts]
@@ -149,8 +150,8 @@ def _from_table(data: Data, path: Path) -> Loaded:
     voters = () if isinstance(data.votes, bool) else data.votes
     table = _read(path, data, filter(None, [data.label, data.group, data.weight, *voters, *data.ignore]))
     label, group, weight = (name and table.find(name) for name in (data.label, data.group, data.weight))
-    votes = [name for name in _columns(table, voters) if name != label]
-    roles = dict.fromkeys(_columns(table, data.ignore), "ignored, as asked") | dict.fromkeys(votes, "votes")
+    votes = [name for name in named_columns(table, voters) if name != label]
+    roles = dict.fromkeys(named_columns(table, data.ignore), "ignored, as asked") | dict.fromkeys(votes, "votes")
     roles |= {name: role for name, role in [(group, "group"), (weight, "weight"), (label, "label")] if name}
     features, types = typed(
         table, [name for name in table.cells if name not in roles], None, [data.decimal, data.dates]
@@ -178,6 +179,24 @@ def _from_table(data: Data, path: Path) -> Loaded:
 def group_codes(names: pd.Series) -> np.ndarray:
     """A number for each group. A row that names no group is a group of its own."""
     return np.where(names == "", len(names) + np.arange(len(names)), pd.factorize(names)[0])
+
+
+def take(rows: Any, positions: np.ndarray) -> Any:
+    """The rows of a DataFrame, an array or a Dataset at increasing `positions`."""
+    if len(positions) == len(rows):
+        return rows
+    if isinstance(rows, pd.DataFrame | np.ndarray):
+        return rows.take(positions, axis=0)
+
+    from torch.utils.data import Subset
+
+    return Subset(rows, positions.tolist())
+
+
+def one_of_each(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The position of one random row in each group."""
+    order = rng.permutation(len(groups))
+    return np.sort(order[np.unique(groups[order], return_index=True)[1]])
 
 
 def _plurality(votes: pd.Series) -> object:

@@ -212,7 +212,8 @@ def _read_workbook(table: Table, path: Path, sheet: str | None, wanted: set[str]
             names = book.sheet_names
             if sheet is not None and sheet not in names:
                 raise ValueError(f"{table.name} has no sheet {sheet!r}. {nearest(sheet, names)}")
-            sheets = [book.get_sheet_by_name(name) for name in ([sheet] if sheet else names)]
+            merges = path.suffix.lower() != ".ods"
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=merges) for name in ([sheet] if sheet else names)]
     except CalamineError as error:
         raise ValueError(f"{table.name} is not a readable workbook: {error}") from None
     for each in sheets:
@@ -221,6 +222,9 @@ def _read_workbook(table: Table, path: Path, sheet: str | None, wanted: set[str]
     chosen = max(sheets, key=lambda each: max((_hits(row, wanted) for row in each.to_python(nrows=_TOP)), default=-1))
     table.notes.append(f"Sheet: {chosen.name!r}." + (len(names) > 1) * f" --sheet picks among {few(map(repr, names))}.")
     values = chosen.to_python(skip_empty_area=False)
+    for (top, left), (bottom, _) in chosen.merged_cell_ranges if merges and values else ():
+        for row in values[top + 1 : bottom + 1] if left < len(values[0]) else ():  # A merged cell speaks for its rows.
+            row[left] = values[top][left]
     rows = ([str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in row] for row in values)
     for name, position in _crop(table, rows, wanted).items():
         stored = [values[row - 1][position] for row in table.cells.index.tolist()]

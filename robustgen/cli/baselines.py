@@ -1,0 +1,49 @@
+"""The models that a fit can be compared with."""
+
+import warnings
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from robustgen.cli.output import say
+
+
+def baselines(names: Collection[str], model: Any, X: Any, y: np.ndarray, X_test: Any) -> dict[str, np.ndarray]:
+    """Train the named rivals of `model` on the labelled rows of `X`, and return their predictions for `X_test`."""
+    from sklearn.base import clone
+
+    predictions = {}
+    with warnings.catch_warnings():
+        warnings.simplefilter(
+            "ignore"
+        )  # They would repeat the main fit's, or be about settings that are not the user's.
+        if "plain" in names:
+            plain = clone(model).set_params(radius=0, rectify=False, mixup=False, checkpoint=None)
+            predictions["the same network, trained plainly"] = plain.fit(X, y).predict(X_test)
+        if "cleanlab" in names:
+            predictions |= _cleanlab(model, X, y, X_test)
+    return predictions
+
+
+def _cleanlab(model: Any, X: Any, y: np.ndarray, X_test: Any) -> dict[str, np.ndarray]:
+    """cleanlab needs numbers, so it gets the features that robustgen's own network sees."""
+    from cleanlab.classification import CleanLearning
+    from sklearn.ensemble import RandomForestClassifier
+    from sklearn.linear_model import LogisticRegression
+
+    train, test = (model.encode(rows)[:].flatten(1).cpu().numpy() for rows in (X, X_test))
+    codes, classes = pd.factorize(y, sort=True)
+    rivals = {
+        "cleanlab with logistic regression (its default)": LogisticRegression(max_iter=300),
+        "cleanlab with a random forest": RandomForestClassifier(random_state=model.random_state),
+    }
+    predictions = {}
+    for name, rival in rivals.items():
+        learner = CleanLearning(rival, seed=model.random_state, find_label_issues_kwargs={"n_jobs": 1})
+        try:
+            predictions[name] = classes[learner.fit(train[codes >= 0], codes[codes >= 0]).predict(test)]
+        except ValueError as error:  # It refuses very rare classes, which must not cost the user the main fit.
+            say(f"warning: {name} could not be trained: {error}", error=True)
+    return predictions

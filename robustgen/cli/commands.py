@@ -1,0 +1,170 @@
+"""The commands and their options."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from robustgen import __version__
+from robustgen.cli.output import say
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
+
+
+Run = Annotated[Path, Argument(help="A run folder or a model file.")]
+Source = Annotated[Path, Argument(help="A CSV, TSV, xlsx, parquet or .npz file, or a folder of images.")]
+Label = Annotated[str | None, Option(metavar="COLUMN", help="The column of labels.")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="The text encoding, such as cp1250.")]
+Separator = Annotated[str | None, Option(metavar="CHARACTER", help="What separates fields, such as ';' or tab.")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet.")]
+Decimal = Annotated[str | None, Option(metavar="point|comma", help="The decimal mark, where 1,234 is ambiguous.")]
+Dates = Annotated[str | None, Option(metavar="day-first|month-first", help="Where 01/02/2024 is ambiguous.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the results in a folder that is not empty.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Check and print the settings, and train nothing.")]
+Delta = Annotated[float, Option(help="The chance that the certificate is allowed to be false.")]
+AtMost = Annotated[float | None, Option(metavar="RATE", help="Assume at most this share of labels is wrong.")]
+Symmetric = Annotated[
+    float | None, Option(metavar="RATE", help="Assume at least this share was changed, evenly and at random.")
+]
+
+
+def _pick(given: dict[str, Any], section: Any) -> dict[str, Any]:
+    """The options, among a command's arguments, that belong to a section of a config."""
+    return {name: value for name, value in given.items() if name in section.model_fields}
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        say(f"robustgen {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(version: Annotated[bool, Option("--version", callback=_version, help="Print the version.")] = False) -> None:
+    """Train a classifier on labels that are partly wrong, and find the wrong ones."""
+
+
+@app.command()
+def demo(
+    noise: Annotated[float, Option(help="The share of training labels to spoil.")] = 0.3,
+    seed: int = 0,
+    out: Annotated[Path | None, Option(help="Keep the report and the model in this folder.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Compare with cleanlab on digits with spoiled labels."""
+    from robustgen.cli.config import run_experiment, validated
+    from robustgen.cli.tasks import classify
+
+    settings = {"data": {"name": "digits"}, "corrupt": {"rate": noise}, "compare": ["plain", "cleanlab"]}
+    config = validated(classify.Config, {"task": "classify", "seed": seed, "out": out, **settings})
+    say("Handwritten digits (Alpaydin and Kaynak), as bundled with scikit-learn.")
+    if out:
+        return run_experiment(config, overwrite=overwrite)
+    with tempfile.TemporaryDirectory() as discarded:
+        classify.run(config, Path(discarded))
+    say("Add --out demo/ to keep the report. On your own data: robustgen fit table.csv --label COLUMN --out run/")
+
+
+@app.command()
+def fit(
+    path: Source,
+    label: Label = None,
+    out: Annotated[Path, Option(metavar="FOLDER", help="Where the results go.")] = Path("run"),
+    ignore: Annotated[list[str] | None, Option(metavar="COLUMNS", help="Columns not to learn from.")] = None,
+    group: Annotated[str | None, Option(metavar="COLUMN", help="Rows that share a value stay together.")] = None,
+    weight: Annotated[str | None, Option(metavar="COLUMN", help="Each row's weight.")] = None,
+    votes: Annotated[list[str] | None, Option(metavar="COLUMNS", help="One column for each annotator.")] = None,
+    corrections: Annotated[Path | None, Option(help="A label_issues.csv with 'corrected' filled in.")] = None,
+    holdout: Annotated[float | None, Option(metavar="SHARE", help="Set rows aside for a certificate.")] = None,
+    delta: Delta = 0.05,
+    noise_at_most: AtMost = None,
+    symmetric_noise: Symmetric = None,
+    compare: Annotated[list[str] | None, Option(metavar="plain,cleanlab", help="Score these on a hold-out.")] = None,
+    backbone: Annotated[str, Option(help="A pretrained model for images or text, or none.")] = "auto",
+    device: Annotated[str, Option(help="cpu, cuda or cuda:N.")] = "auto",
+    steps: Annotated[str, Option(metavar="N", help="How many training steps to take.")] = "auto",
+    max_time: Annotated[float | None, Option(metavar="SECONDS", help="Stop training after this long.")] = None,
+    checkpoint: Annotated[Path | None, Option(help="Save progress here, and resume from it.")] = None,
+    seed: int = 0,
+    encoding: Encoding = None,
+    separator: Separator = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    exact_labels: Annotated[bool, Option("--exact-labels", help="Keep 'Cat' and 'cat' apart.")] = False,
+    overwrite: Overwrite = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Train a model, and list the labels to check."""
+    given = dict(locals())
+    from robustgen.cli.config import Data, run_experiment, validated
+    from robustgen.cli.tasks.classify import Certify, Config, Model
+
+    settings = _pick(given, Config) | {"task": "classify", "compare": compare and ",".join(compare).split(",")}
+    settings |= {"data": _pick(given, Data), "model": _pick(given, Model), "certify": _pick(given, Certify)}
+    run_experiment(validated(Config, settings), dry_run=dry_run, overwrite=overwrite)
+
+
+@app.command()
+def predict(
+    run: Run,
+    path: Source,
+    out: Annotated[Path, Option(help="The CSV file to write.")] = Path("predictions.csv"),
+    keep: Annotated[list[str] | None, Option(metavar="COLUMNS", help="Copy these columns, or 'row'.")] = None,
+    encoding: Encoding = None,
+    separator: Separator = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a file that holds no predictions.")] = False,
+) -> None:
+    """Write a prediction and class probabilities for each row."""
+    given = dict(locals())
+    from robustgen.cli.config import Reading, validated
+    from robustgen.cli.serving import write_predictions
+
+    write_predictions(run, path, out, validated(Reading, _pick(given, Reading)), keep or [], overwrite)
+
+
+@app.command()
+def certify(
+    run: Run,
+    path: Source,
+    label: Label = None,
+    delta: Delta = 0.05,
+    noise_at_most: AtMost = None,
+    symmetric_noise: Symmetric = None,
+    noise_at_least: Annotated[float | None, Option(metavar="RATE", help="With --margin: at least this.")] = None,
+    margin: Annotated[float | None, Option(help="Assume the true label always leads by this chance.")] = None,
+    noise_matrix: Annotated[Path | None, Option(help="Assume this known transition matrix (a table).")] = None,
+    audited: Annotated[bool, Option("--audited", help="The rows are a random sample with checked labels.")] = False,
+    json: Annotated[bool, Option("--json", help="Print the certificate as JSON.")] = False,
+    encoding: Encoding = None,
+    separator: Separator = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+) -> None:
+    """Bound the error, from labelled rows that were not trained on."""
+    given = dict(locals())
+    from robustgen.cli.config import Reading, validated
+    from robustgen.cli.serving import Certify, certify_file
+
+    sections = (validated(section, _pick(given, section)) for section in (Reading, Certify))
+    certificate = certify_file(run, path, label, *sections)
+    say(certificate.to_json() if json else certificate)
+
+
+@app.command("run")
+def run_config(
+    config: Annotated[Path, Argument(help="A YAML file, such as those in configs/.")],
+    out: Annotated[Path | None, Option(metavar="FOLDER", help="Overrides the file's own.")] = None,
+    overwrite: Overwrite = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Run the experiment that a YAML file describes."""
+    from robustgen.cli.config import read_config, run_experiment
+
+    run_experiment(read_config(config, out), dry_run=dry_run, overwrite=overwrite)

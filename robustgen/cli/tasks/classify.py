@@ -1,0 +1,210 @@
+"""The ``classify`` task, which is also what ``robustgen fit`` and ``robustgen demo`` run."""
+
+import time
+import warnings
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, model_validator
+
+from robustgen.cli.baselines import baselines
+from robustgen.cli.config import Data, Experiment, OneOrMore, Section, Training
+from robustgen.cli.loading import Loaded, one_of_each, read_corrections, take
+from robustgen.cli.output import is_leader, say, write_metrics
+from robustgen.cli.serving import Certify
+from robustgen.data.files import few, write_table
+
+MAX_COPIED = 50  # The most columns of the data that the review queue repeats.
+
+
+class Model(Training):
+    """The arguments of `RobustClassifier`."""
+
+    radius: float | Literal["auto"] = "auto"
+    label_cost: float | Literal["auto"] = "auto"
+    distance: Literal["wasserstein", "js", "discrepancy", "transport"] = "wasserstein"
+    generator: Literal["transport", "conditional"] = "transport"
+    multiplier: float | Literal["auto"] = "auto"
+    rectify: bool = True
+    mixup: bool = True
+    class_weight: Literal["balanced"] | None = None
+    backbone: str = "auto"
+
+
+class Corrupt(Section):
+    """Noise to add to the training labels, to measure what is recovered."""
+
+    kind: Literal["symmetric", "pair", "instance"] = "symmetric"
+    rate: float = Field(ge=0, le=1)
+
+    def apply(self, X: Any, y: np.ndarray, seed: int) -> np.ndarray:
+        from robustgen.data import corruptions
+
+        if self.kind == "instance":
+            return corruptions.instance_noise(X, y, self.rate, seed)
+        return getattr(corruptions, f"{self.kind}_noise")(y, self.rate, seed)
+
+
+class Config(Experiment):
+    data: Data
+    corrupt: Corrupt | None = None
+    model: Model = Model()
+    holdout: float | None = Field(None, gt=0, lt=1)
+    certify: Certify = Certify()
+    compare: Annotated[tuple[Literal["plain", "cleanlab"], ...], OneOrMore] = ()
+
+    @model_validator(mode="after")
+    def _check_holdout(self) -> Self:
+        if self.certify != Certify() and not self.holdout:
+            raise ValueError("A certificate needs rows that are not trained on: add a holdout, such as 0.2.")
+        if self.certify.audited:
+            raise ValueError(
+                "Held-out rows keep their given labels. Use `robustgen certify --audited` on checked ones."
+            )
+        return self
+
+
+def run(config: Config, folder: Path) -> None:
+    """Fit a `RobustClassifier`, and write it with its review queue, report and metrics."""
+    data = config.data.load(config.seed)
+    if data.y is None:
+        raise ValueError(f"Name the column of labels with --label. The columns are {few(map(repr, data.content))}.")
+    if config.compare and not config.holdout and data.X_test is None:
+        raise ValueError("A comparison needs rows that no model is trained on: add a holdout, such as --holdout 0.2.")
+    n_said = len(data.notes)
+    if config.corrupt:
+        data.y_true = data.y if data.y_true is None else data.y_true
+        data.y = config.corrupt.apply(data.X, data.y, config.seed)
+        data.notes.append(f"Spoiled about {config.corrupt.rate:.0%} of the labels with {config.corrupt.kind} noise.")
+    train, held = _hold_out(data, config.holdout, config.seed)
+    corrected = pd.Series(None, data.content.index, object)
+    if config.data.corrections:
+        corrected = read_corrections(config.data.corrections, data, config.data.exact_labels)
+        data.extras["verified"] = corrected.notna().to_numpy()
+        data.notes.append(f"Took {corrected.count():,} corrected labels as verified.")
+    say(*data.notes[n_said:])
+    y = pd.Series(data.y, dtype=object).mask(corrected.notna().to_numpy(), corrected.to_numpy()).to_numpy()[train]
+    X, y = take(data.X, train), y if pd.isna(y).any() else np.array(y.tolist())
+
+    from robustgen.estimators.classifier import RobustClassifier
+
+    backbone = None if config.model.backbone == "none" else config.model.backbone
+    model = RobustClassifier(**config.model.model_dump() | {"backbone": backbone}, random_state=config.seed)
+    start = time.perf_counter()
+    with warnings.catch_warnings(record=True) as caught:
+        model.fit(X, y, **{name: take(values, train) for name, values in data.extras.items()})
+    summary = {"seconds": time.perf_counter() - start}
+    for warning in caught:
+        data.notes.append(str(warning.message))
+        say(f"warning: {warning.message}", error=True)
+    if not is_leader():
+        return
+    model.file_layout_ = data.layout
+    model.save(folder / "model.safetensors")
+    write_table(_review_queue(model, data, train, corrected), folder / "label_issues.csv")
+    summary |= _assess(config, folder, model, data, (X, y), train, held)
+    write_metrics(folder, [*model.history_, summary])
+
+
+def _hold_out(data: Loaded, share: float | None, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Positions to train on, and positions for a certificate: independent rows, so only one of each group."""
+    rows = np.arange(len(data.y))
+    if not share:
+        return rows, rows[:0]
+    groups, rng = data.extras.get("groups", rows), np.random.default_rng([seed, 2])
+    usable = rows[pd.notna(data.y) & (data.extras.get("sample_weight", 1) > 0)]
+    candidates = usable[one_of_each(groups[usable], rng)]
+    held = np.sort(rng.choice(candidates, round(share * len(candidates)), replace=False))
+    train = rows[~np.isin(groups, groups[held])]
+    if not 0 < len(held) < len(candidates):
+        raise ValueError(f"A holdout of {share} of {len(candidates)} rows or groups leaves one side empty.")
+    whole = f", in {len(held):,} whole groups of which one row each is scored" * ("groups" in data.extras)
+    data.notes.append(f"Held out {len(rows) - len(train):,} random rows{whole}.")
+    return train, held
+
+
+def _review_queue(model: Any, data: Loaded, train: np.ndarray, corrected: pd.Series) -> pd.DataFrame:
+    """The training rows, most doubtful first. Earlier corrections are carried over, so that they add up."""
+    issues = model.label_issues_.set_axis(train).astype({"suggested": object})
+    issues = issues.reindex(np.union1d(train, np.flatnonzero(corrected.notna())))
+    issues = issues.sort_values(["flagged", "p_wrong"], ascending=False).round(4)
+    rows = issues.index.to_numpy()
+    issues["given"] = pd.Series(data.y[rows], rows, object)
+    issues.insert(2, "corrected", pd.Series(corrected.to_numpy()[rows], rows, object))
+    issues.insert(0, data.content.index.name, data.content.index[rows])
+    content = _features(data).iloc[rows, :MAX_COPIED].set_axis(rows)
+    content = content.rename(columns=lambda name: f"data: {name}" if name.casefold() in issues else name)
+    return pd.concat([issues, content], axis=1)
+
+
+def _features(data: Loaded) -> pd.DataFrame:
+    return data.content.drop(columns=data.layout.get("label") or [])
+
+
+def _understood(model: Any, data: Loaded) -> dict[str, str]:
+    """How each column of a table was read and used, or how images were."""
+    roles = model.encoder_.describe() | data.roles
+    if not data.layout:
+        return {"all": roles["X"]} if "X" in roles else {}
+    for name, (_, spelling) in data.layout["types"].items():
+        roles[name] += {"comma": " (decimal comma)", "point": "", None: ""}.get(spelling, f" ({spelling})")
+    return {name: roles[name] for name in data.content}
+
+
+def _assess(
+    config: Config, folder: Path, model: Any, data: Loaded, trained: tuple, train: np.ndarray, held: np.ndarray
+) -> dict[str, Any]:
+    """Print the findings, write the report and any certificate, and return the figures."""
+    from robustgen.plots.report import Scores, agreement, write_report
+
+    columns = _understood(model, data)
+    for role in dict.fromkeys(columns.values()):
+        say(f"  {role}: {few(name for name in columns if columns[name] == role)}")
+
+    flagged = model.label_issues_["flagged"].to_numpy()
+    summary = {"noise_rate": model.noise_rate_, "flagged": flagged.sum(), "agreement": agreement(model)}
+    say(
+        "",
+        f"An estimated {model.noise_rate_:.1%} of the labels are wrong; {flagged.sum():,} rows are flagged for review.",
+        f"The model agrees with {summary['agreement']:.1%} of the given labels out of sample (an estimate).",
+    )
+    if data.y_true is not None:
+        wrong = pd.notna(trained[1]) & (trained[1] != data.y_true[train])
+        summary |= {"wrong": wrong.sum(), "wrong_and_flagged": (wrong & flagged).sum()}
+        say(f"In truth {wrong.mean():.1%} are wrong, including {(wrong & flagged).sum():,} of the flagged rows.")
+
+    scores, certificates = None, []
+    if data.X_test is not None or len(held):
+        if data.X_test is not None:
+            X, y, against = data.X_test, data.y_test, "the test labels"
+        elif data.y_true is not None:
+            X, y, against = take(data.X, held), data.y_true[held], "the unspoiled labels"
+        else:
+            X, y, against = take(data.X, held), data.y[held], "the given labels"
+        predictions = {"robustgen": model.predict(X), **baselines(config.compare, model, *trained, X)}
+        scores = Scores(against, len(y), {name: float(np.mean(guess == y)) for name, guess in predictions.items()})
+        summary |= {"accuracy": scores.accuracy, "accuracy_against": against}
+        say("", f"Accuracy against {against} of {len(y):,} rows kept out of training (estimates):")
+        say(*(f"  {accuracy:6.1%}  {name}" for name, accuracy in scores.accuracy.items()))
+    if len(held):
+        certificates.append(config.certify.apply(model, take(data.X, held), data.y[held]))
+        (folder / "certificate.json").write_text(certificates[0].to_json(), "utf-8")
+        if label := data.layout.get("label"):
+            write_table(data.content.iloc[held].assign(**{label: data.y[held]}), folder / "held_out_rows.csv")
+        say("", certificates[0])
+    say("")
+    write_report(
+        model,
+        folder / "report.html",
+        title=config.data.path.name if config.data.path else str(config.data.name),
+        content=_features(data).iloc[train],
+        images=None if isinstance(data.X, pd.DataFrame) or getattr(data.X, "ndim", 0) == 2 else trained[0],
+        scores=scores,
+        certificates=certificates,
+        columns=columns,
+        notes=data.notes,
+        queue_file="label_issues.csv",
+    )
+    return summary

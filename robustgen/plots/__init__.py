@@ -1,0 +1,17 @@
+"""Plots for notebooks, in the style of scikit-learn's displays, and the HTML report."""
+
+from robustgen.plots.displays import (
+    LabelIssuesDisplay,
+    NoiseByClassDisplay,
+    TrainingCurveDisplay,
+    TransitionMatrixDisplay,
+)
+from robustgen.plots.report import write_report
+
+__all__ = [
+    "LabelIssuesDisplay",
+    "NoiseByClassDisplay",
+    "TrainingCurveDisplay",
+    "TransitionMatrixDisplay",
+    "write_report",
+]

@@ -1,0 +1,203 @@
+"""Users' files give the same table however they were saved, or a message that names the cause."""
+
+import csv
+import gzip
+import io
+from datetime import datetime
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from robustgen.data import files
+from robustgen.data.cells import labels, typed
+from robustgen.data.files import Table, read_table, write_table
+
+HEADER = ["city", "code", "joined", "income", "label"]
+ROWS = [
+    ["Zürich", "007", datetime(2024, 1, 31), 1234.5, "NA"],
+    ["São Paulo", "010", datetime(2024, 2, 1), -20.25, "007"],
+    ["Paris, TX", "123", datetime(2023, 12, 25), 3.0, "NA"],
+    ['The "Big" Apple', "007", datetime(2024, 3, 4), 45678.125, "café"],
+]
+
+
+def text(separator=",", date="%Y-%m-%d", number=str, above="", below="", end="\n"):
+    rows = [[city, code, day.strftime(date), number(income), label] for city, code, day, income, label in ROWS]
+    csv.writer(out := io.StringIO(), delimiter=separator, lineterminator=end).writerows([HEADER, *rows])
+    return above + out.getvalue() + below
+
+
+def european(value):
+    return f"{value:,}".translate(str.maketrans(",.", ".,"))
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="table.csv", expect=("label",), **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_table(tmp_path / name, expect, **options)
+
+    return read
+
+
+def values(table):
+    frame, _ = typed(table, HEADER[:-1])
+    return frame.assign(label=labels(table, ["label"])["label"]).to_numpy().tolist()
+
+
+def column(*cells, separator=","):
+    return Table("t.csv", pd.DataFrame({"x": cells}, range(2, len(cells) + 2)), separator=separator)
+
+
+SAVED_AS = {
+    "plain": text(),
+    "european": text(";", "%d.%m.%Y", european),
+    "american": text(",", "%m/%d/%y", "${:,}".format, end="\r\n"),
+    "british": text("|", "%d/%m/%Y", lambda value: f"({-value})" if value < 0 else f"£{value}"),
+    "month names": text("\t", "%d %b %Y", "{:.8e}".format, end="\r"),
+    "byte-order mark": text().encode("utf-8-sig"),
+    "windows": text(";").encode("cp1252"),
+    "excel unicode": text("\t").encode("utf-16"),
+    "decomposed accents": text().replace("ü", "u\u0308"),
+    "title": text(above="Customers, by label\n\n"),
+    "group headings": text(above="Who,,,Money,\n"),
+    "separator line": text(";", above="sep=;\n"),
+    "totals and footnote": text(below=",,,,\nTotal,,,46895.375,\nSource: our own records\n"),
+    "units": text().replace("label\n", "label\n,,,EUR,\n"),
+    "repeated header": text().replace("São", ",".join(HEADER) + "\n\nSão"),
+    "header spelling": text().replace("income,label", " Income , LABEL"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_every_form_gives_the_same_table(read, form):
+    assert values(read(SAVED_AS[form])) == ROWS
+
+
+def test_gzip_parquet_and_workbook(read, tmp_path):
+    assert values(read(gzip.compress(text("\t").encode()), "table.tsv.GZ")) == ROWS
+    assert values(read(pd.DataFrame(ROWS, columns=HEADER).to_parquet(), "table.parquet")) == ROWS
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet("Data")
+    for row in [["Customers"], [], HEADER, *ROWS]:
+        sheet.append([None, *row])
+    book.save(tmp_path / "table.xlsx")
+    table = read_table(tmp_path / "table.xlsx", ["label"])
+    assert values(table) == ROWS
+    assert list(table.cells.index) == [4, 5, 6, 7]
+    with pytest.raises(ValueError, match="Did you mean 'Data'"):
+        read_table(tmp_path / "table.xlsx", sheet="dat")
+
+
+def test_merged_cells_fill_their_rows(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["x", "label"], [1.234, "a"], [2, None], [3, "b"]]:
+        book.active.append(row)
+    book.active.merge_cells("B2:B3")
+    book.save(tmp_path / "table.xlsx")
+    table = read_table(tmp_path / "table.xlsx")
+    assert list(table.cells["label"]) == ["a", "a", "b"]
+    assert list(typed(table, ["x"], {"x": ("number", "comma")})[0]["x"]) == [1.234, 2, 3]
+
+
+def test_rows_keep_their_spreadsheet_numbers(read):
+    table = read('Title\nnote,label\n"two\nlines",a\n\nx,b\n')
+    assert table.cells["note"].to_dict() == {3: "two\nlines", 5: "x"}
+    assert {"Set aside row 1: above the header.", "Set aside row 4: empty."} <= set(table.notes)
+
+
+def test_data_is_not_mistaken_for_furniture(read):
+    table = read("firm,size,label\nEsso,small,a\nTotal,3,b\nBP,4,a\nTotal,5,\n")
+    assert len(table.cells) == 4
+    assert list(read("price\n1.5\n\n2\n", expect=["price"]).cells["price"]) == ["1.5", "", "2"]
+
+
+def test_encoding_is_stated_and_can_be_overridden(read):
+    content = ("x,label\n" + "1.5,tak\n" * 50 + "2.5,żółty\n").encode("cp1250")
+    assert "That is a guess; --encoding" in read(content).notes[0]
+    assert read(content, encoding="cp1250").cells["label"].iloc[-1] == "żółty"
+    with pytest.raises(ValueError, match="cannot be read as utf-8"):
+        read(content, encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "is empty"),
+        ("x,label\n", "no rows"),
+        ("x,x,label\n1,2,a\n", "two columns named 'x'"),
+        ("x,label\n1,a\n2,b\n3,5,a\n", "row 4 has 3 fields"),
+        ('x,label\n1,"a\n2,b\n', "quotation mark"),
+    ],
+)
+def test_broken_files_name_the_cause(read, content, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(content)
+
+
+@pytest.mark.parametrize(("limit", "unit"), [("BYTES", "bytes"), ("CELLS", "cells"), ("COLUMNS", "columns")])
+def test_limits_are_named(read, monkeypatch, limit, unit):
+    monkeypatch.setattr(files, f"MAX_{limit}", 200 if limit == "BYTES" else 4)
+    with pytest.raises(ValueError, match=rf"past the limit of \d+ {unit}"):
+        read(gzip.compress(b"a,b,c,d,label\n" * 1000), "table.csv.gz")
+
+
+@pytest.mark.parametrize(
+    ("cells", "separator", "option", "spelling", "first"),
+    [
+        (["1,234", "12"], ",", "--decimal", "comma", 1.234),
+        (["1.234", "12"], ";", "--decimal", "comma", 1234),
+        (["01/02/2024", "03/04/2024"], ",", "--dates", "month-first", datetime(2024, 1, 2)),
+    ],
+)
+def test_ambiguous_values_are_not_guessed(cells, separator, option, spelling, first):
+    table = column(*cells, separator=separator)
+    with pytest.raises(ValueError, match=f"row 2: '{cells[0]}'.*two ways.*{option}"):
+        typed(table, ["x"])
+    assert typed(table, ["x"], spellings=[spelling])[0]["x"].iloc[0] == first
+
+
+def test_new_rows_are_typed_as_the_training_rows_were(read):
+    _, types = typed(read(SAVED_AS["european"].replace("31.01.", "31/01/")), HEADER[:-1])
+    new = read("income;joined;code;city\n1.234;01/02/2024;123;7\n", expect=types)
+    assert typed(new, types, types)[0].to_numpy().tolist() == [["7", "123", datetime(2024, 2, 1), 1234]]
+    # A file that shows its own spelling is believed over the training file.
+    new = read("income,joined,code,city\n1234.5,02/13/2024,1,x\n1.234,02/01/2024,1,x\n", expect=types)
+    assert typed(new, types, types)[0].to_numpy().tolist()[1][2:] == [datetime(2024, 2, 1), 1.234]
+    with pytest.raises(ValueError, match="should hold numbers, but has 'lots' in row 2"):
+        typed(column("lots"), ["x"], {"x": ("number", None)})
+
+
+def test_stray_cells_are_reported():
+    table = column(*["1.5", "50%"] * 10, "n/a", "about 3")
+    np.testing.assert_equal(typed(table, ["x"])[0]["x"].to_numpy()[-4:], [1.5, 0.5, np.nan, np.nan])
+    assert "'about 3' in row 23" in table.notes[0]
+    table = column(*["31/01/2024"] * 20, "01/31/2024")
+    assert typed(table, ["x"])[0]["x"].isna().sum() == 1
+
+
+def test_label_spellings():
+    table = column("Cat", "cat", "cat", "CAT.", "", "007", "7", "NA")
+    assert list(labels(table, ["x"])["x"]) == ["cat"] * 4 + [None, "007", "7", "NA"]
+    assert "'cat', 'CAT.', 'Cat' as 'cat'" in table.notes[0]
+    assert labels(table, ["x"], exact=True)["x"].nunique() == 6
+    assert list(labels(column("-1", "1", "1.0", ""), ["x"])["x"]) == [-1, 1, 1, None]
+    assert list(labels(column("7", "DOG", "fox"), ["x"], ["007", "dog"])["x"]) == ["007", "dog", "fox"]
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.lists(st.text("=+-@'\",;1a.é<", min_size=1, max_size=5), min_size=1, max_size=2))
+def test_written_cells_are_inert_and_come_back(tmp_path_factory, cells):
+    path = tmp_path_factory.getbasetemp() / "written.csv"
+    cells = [*cells, "=1+1", "-1.5", "'=x"]
+    write_table(pd.DataFrame({"=name": cells, "n": -1}), path)
+    written = [row[0] for row in csv.reader(io.StringIO(path.read_text("utf-8-sig")))]
+    assert written[0] == "'=name"
+    assert written[-3:] == ["'=1+1", "-1.5", "''=x"]
+    assert all(cell[0] not in "=@" and (cell[0] not in "+-" or set(cell[1:]) <= set("1.,5")) for cell in written)
+    assert list(read_table(path, ["n"], separator=",").cells["=name"]) == cells
