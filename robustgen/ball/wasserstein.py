@@ -9,7 +9,11 @@ import torch
 from torch import Tensor
 
 from robustgen.ball import transport
+from robustgen.ball.worst_case import Adversary
+from robustgen.core.certificate import Certificate
 from robustgen.core.stored import storable
+
+_ANY_SPACE = "the network's input space"
 
 
 @storable
@@ -40,7 +44,7 @@ class WassersteinBall:
 
     radius: float
     label_cost: float = math.inf
-    space: str = "the network's input space"
+    space: str = _ANY_SPACE
 
     def __post_init__(self) -> None:
         self.radius, self.label_cost = float(self.radius), float(self.label_cost)
@@ -91,3 +95,45 @@ class WassersteinBall:
         numbers. Each (row, class) pair with mass is one atom, and the two atom counts may multiply to 50 million.
         """
         return transport.distance(X, y, X_other, y_other, self.label_cost)
+
+    def worst_case_loss(self, model: Any, X: Any, y: Any, attack: bool = True) -> Certificate:
+        """Bound the mean cross-entropy of `model` over the ball around the rows ``(X, y)``.
+
+        The bound is ``min over λ ≥ L of λ·radius + mean_i max_y (ℓ(x_i, y) − λ·label_cost·1[y ≠ y_i])``, where L
+        bounds the loss's Lipschitz constant. It is exact for a linear model.
+
+        Parameters
+        ----------
+        model : fitted estimator, or torch module that returns logits
+            The radius is measured where its network's input lies: after an estimator's encoder.
+        X, y : rows and their labels (class numbers for a torch module)
+        attack : bool, default=True
+            Search for a bad distribution inside the ball, and report its loss as ``lower``.
+
+        Examples
+        --------
+        >>> X, y = [[2.0], [1.0], [-1.0], [0.5]], [1, 1, 0, 0]
+        >>> round(WassersteinBall(0.1, 0.5).worst_case_loss(torch.nn.Identity(), X, y).lower, 6)
+        0.831882
+        """
+        return self.adversary(model, X, y, attack).loss(self.radius)
+
+    def worst_case_error(
+        self, model: Any, X: Any, y: Any, attack: bool = True, delta: float | None = None
+    ) -> Certificate:
+        """Bound the error rate of `model` over the ball, by spending the radius on the rows cheapest to make wrong.
+
+        The arguments are those of `worst_case_loss`. With `delta`, the rows must be held out, and the ball lies
+        around their population; the bound then holds with probability ``1 − delta``.
+
+        Examples
+        --------
+        >>> X, y = [[2.0], [1.0], [-1.0], [0.5]], [1, 1, 0, 0]
+        >>> WassersteinBall(0.1, 0.5).worst_case_error(torch.nn.Identity(), X, y).value
+        0.45
+        """
+        return self.adversary(model, X, y, attack).error(self.radius, delta)
+
+    def adversary(self, model: Any, X: Any, y: Any, attack: bool = True) -> Adversary:
+        """An object whose ``loss(radius)`` and ``error(radius)`` share their work across radii."""
+        return Adversary(model, X, y, self.label_cost, attack, "" if self.space == _ANY_SPACE else self.space)

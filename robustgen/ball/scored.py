@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
+from scipy import sparse, special
 from torch import Tensor, nn
+
+from robustgen.networks.layers import Layer, layers, members
 
 GIVEN_SPACE = "the features as given"
 
@@ -30,14 +32,14 @@ def class_codes(classes: Any, labels: Any) -> np.ndarray:
     return np.array([*(position.get(label, -1) for label in distinct.tolist()), -1])[codes]
 
 
-def unwrap(model: Any, X: Any) -> tuple[Any, Any, str]:
+def unwrap(model: Any, X: Any = None) -> tuple[Any, Any, str]:
     """Look inside searches and pipelines: the final model, its input, and the name of its feature space."""
     space = GIVEN_SPACE
     while not isinstance(model, nn.Module):
         if hasattr(model, "best_estimator_"):
             model = model.best_estimator_
         elif hasattr(model, "named_steps"):
-            if len(model) > 1:
+            if len(model) > 1 and X is not None:
                 X, space = model[:-1].transform(X), "the output of the pipeline's transformers"
             model = model[-1]
         else:
@@ -68,7 +70,7 @@ def check_holdout(model: Any, X: Any, y: Any) -> str:
     return f"About {share:.0%} of these rows repeat training rows; make sure they were drawn apart." if share else ""
 
 
-class Sample:
+class Scored:
     """A frozen copy of a model's network, with rows in its input space and labels as class numbers.
 
     `model` is a torch module that returns logits (one logit means two classes), a fitted robustgen estimator, a
@@ -118,6 +120,20 @@ class Sample:
         margins = self.logits[own][:, None] - self.logits
         margins[own] = np.inf
         return margins
+
+    @cached_property
+    def losses(self) -> np.ndarray:
+        return special.logsumexp(self.logits, 1) - self.logits[np.arange(self.n_rows), self.codes]
+
+    @cached_property
+    def chains(self) -> list[list[Layer]]:
+        """The layers of each member."""
+        example = torch.zeros(self.shape, dtype=self.dtype, device=self.device)
+        return [layers(member, example) for member in members(self.network)]
+
+    @property
+    def is_linear(self) -> bool:
+        return [[layer.matrix is not None for layer in chain] for chain in self.chains] == [[True]]
 
     def forward(self, x: Tensor) -> Tensor:
         return _two_sided(self.network(x.clone()))  # The first layer may work in place.

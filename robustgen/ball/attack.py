@@ -1,0 +1,51 @@
+"""Moves that really raise a network's loss or make it wrong. They give the lower bounds."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robustgen.ball.scored import Scored, as_array, row_losses, row_norms
+
+
+def _deficit(logits: Tensor, codes: Tensor) -> Tensor:
+    """The best other logit minus the label's own. Its gradient does not fade with confidence, as the loss's does."""
+    own = codes[:, None]
+    return logits.scatter(1, own, -torch.inf).amax(1) - logits.gather(1, own)[:, 0]
+
+
+def advance(x: Tensor, gradient: Tensor, length: Tensor | float) -> Tensor:
+    """Move each row by `length` in the direction of its gradient."""
+    return x + length * gradient / row_norms(gradient).clamp_min(1e-30)
+
+
+def ascent(scored: Scored, first_step: float, n_steps: int = 14) -> tuple[np.ndarray, np.ndarray]:
+    """Walk each row uphill in steps that double. Returns losses and distances, ``(n_rows, 1 + n_steps)``."""
+    found = []
+    for start, codes in scored.batches():
+        x, path = start, []
+        for step in range(1 + n_steps):
+            logits, _, gradient = scored.gradient(_deficit, x, codes)
+            path.append(torch.stack([row_losses(logits, codes), row_norms(x - start).flatten()]))
+            x = advance(x, gradient, first_step * 2**step)
+        found.append(as_array(torch.stack(path, 2)))
+    losses, distances = np.concatenate(found, 1)
+    return losses, distances
+
+
+def boundary_distances(scored: Scored, n_steps: int = 12) -> np.ndarray:
+    """For each row, the length of a move that makes it wrong, by Newton steps on its margin; inf if none is found."""
+    found = []
+    for start, codes in scored.batches():
+        x, distances = start.clone(), torch.full_like(codes, torch.inf, dtype=start.dtype)
+        active = torch.arange(len(x), device=x.device)
+        for step in range(n_steps):
+            _, deficit, gradient = scored.gradient(_deficit, x[active], codes[active])
+            wrong = deficit >= 0
+            distances[active[wrong]] = row_norms(x[active] - start[active]).flatten()[wrong]
+            slope = row_norms(gradient).clamp_min(1e-12)
+            overshoot = 1 + 0.01 * 2**step  # Newton steps alone can approach the boundary without crossing it.
+            x[active] = advance(x[active], gradient, -overshoot * deficit.view_as(slope) / slope)
+            if not len(active := active[~wrong]):
+                break
+        found.append(as_array(distances))
+    return np.concatenate(found)
