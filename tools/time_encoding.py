@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
@@ -28,7 +29,8 @@ def time_tables() -> None:
     print(f"stream: {len(X) / seconds(lambda: sum(map(len, encoder.stream(X)))):,.0f} rows/s")
     numeric = pd.DataFrame(X[:1000]).add_prefix("x")
     mixed = numeric.iloc[:, :6].assign(**{f"c{j}": rng.choice(list("abcde"), 1000) for j in range(8)})
-    for name, table in [("array", X[:1000]), ("numeric DataFrame", numeric), ("mixed DataFrame", mixed)]:
+    bag = sparse.random_array((500, 50_000), density=0.001, format="csr", rng=rng)
+    for name, table in {"array": X[:1000], "numeric DataFrame": numeric, "mixed DataFrame": mixed, "CSR": bag}.items():
         transform, row = fit_encoder(table).transform, table[:1]
         print(f"one row, {name}: {1e6 * seconds(lambda f=transform, x=row: f(x), 1000):.0f} µs")
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -29,14 +30,12 @@ def role_of(column: pd.Series) -> str:
     if isinstance(column.dtype, pd.CategoricalDtype) and not types.is_string_dtype(column.cat.categories):
         return "category"
     values = column.dropna()
-    inferred = types.infer_dtype(values)
+    inferred = types.infer_dtype(values) if len(values) else "floating"
     if inferred == "complex":
         raise ValueError(f"Complex data not supported, in column {column.name!r}")
     if inferred in ("datetime64", "datetime", "date", "period"):
         return "date"
-    if not len(values) or inferred.startswith(
-        ("integer", "floating", "boolean", "decimal", "timedelta", "mixed-integer-")
-    ):
+    if inferred.startswith(("integer", "floating", "boolean", "decimal", "timedelta", "mixed-integer-")):
         return "number"
     if inferred != "string" and (odd := [type(cell) for cell in values if types.is_list_like(cell)]):
         raise TypeError(
@@ -50,7 +49,7 @@ def role_of(column: pd.Series) -> str:
     if numeric >= 0.9 and inferred != "categorical" and not probe.str.match(r"0\d").any():
         return "number" if numeric == 1 and len(probe) == len(distinct) else "number or text"
     varied = len(distinct) > min(MAX_LEVELS, len(values) / 2)
-    if varied and np.mean([len(WORD.findall(text)) for text in probe]) >= 3:
+    if np.mean([len(WORD.findall(text)) for text in probe]) >= (3 if varied else 8):
         return "text"
     return "identifier" if len(distinct) > 0.9 * len(values) else "category"
 
@@ -66,6 +65,8 @@ def is_serial(values: np.ndarray, name: object) -> bool:
 
 def numbers(column: pd.Series, lenient: bool) -> np.ndarray:
     """`column` as float64, with NaN for missing cells and, if `lenient`, for text."""
+    if column.isna().all():
+        return np.full(len(column), np.nan)
     if types.infer_dtype(column).startswith("timedelta"):
         column = pd.to_timedelta(column).dt.total_seconds()
     try:
@@ -177,8 +178,15 @@ class Text:
         texts = ["" if pd.isna(cell) else str(cell) for cell in values]
         if self.backbone:
             return self.backbone.embed(texts)
-        hasher = HashingVectorizer(token_pattern=TOKEN.pattern, ngram_range=(1, 2), alternate_sign=False, norm=None)
+        hasher = HashingVectorizer(analyzer=_terms, alternate_sign=False, norm=None)
         return sparse.csr_array(hasher.transform(texts))
 
     def encode(self, parsed: Any, index: Index) -> np.ndarray:
         return self.map.transform(parsed[index]) * self.weight
+
+
+def _terms(text: str) -> list[str]:
+    """Words, their first five letters (a stem that needs no knowledge of the language), and pairs of stems."""
+    words = TOKEN.findall(text.lower())
+    stems = [word[:5] for word in words]
+    return [*stems, *(word for word in words if len(word) > 5), *map(" ".join, pairwise(stems))]

@@ -73,7 +73,8 @@ def load_source(
     elif name in BUNDLED:
         from sklearn import datasets
 
-        split = _divide(*getattr(datasets, f"load_{name}")(return_X_y=True), test_size, seed)
+        X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+        split = _divide(X, y, test_size, seed)
     elif name == "ring":
         split = Split(*ring(10_000, seed), *ring(10_000, seed + 1))
     elif name in NAMES:

@@ -214,7 +214,7 @@ def _restore(values: np.ndarray, kind: str) -> Any:
     """Give a column back its type, as far as its missing cells allow."""
     if kind == "m":
         return pd.to_timedelta(values, unit="s")
-    if kind not in "iub":
+    if kind not in "iub" or np.any(np.abs(values) >= 2.0**63):
         return values
     whole = pd.Series(values.clip(0, 1) if kind == "b" else values).round()
     plain, nullable = ("bool", "boolean") if kind == "b" else ("int64", "Int64")

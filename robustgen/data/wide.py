@@ -43,7 +43,7 @@ class Bag:
         # A term seen once says nothing about any other row, and would identify its own.
         common = np.sort(np.argsort(-counts, kind="stable")[: min(MAX_TERMS, max(1, np.sum(counts > 1)))])
         sizes = np.log(np.abs(matrix.data[used].astype(np.float64)))
-        self.terms = terms[common]
+        self.terms = terms[common].astype(np.int64)
         self.unit = np.exp(np.bincount(position, sizes) / counts)[common]
         self.rarity = 1 + np.log((1 + matrix.shape[0]) / (1 + counts[common]))
         weighted = self._weigh(matrix)
@@ -57,9 +57,10 @@ class Bag:
     def _weigh(self, matrix: sparse.csr_array) -> sparse.csr_array:
         # Searching for the terms costs nothing per unused column, of which hashed input has millions.
         n = matrix.shape[0]
-        known = np.isin(matrix.indices, self.terms, kind="sort") & (np.nan_to_num(matrix.data) != 0)
+        columns = self.terms.searchsorted(matrix.indices)
+        known = (columns < self.terms.searchsorted(matrix.indices, "right")) & (np.nan_to_num(matrix.data) != 0)
         rows = np.repeat(np.arange(n), np.diff(matrix.indptr))[known]
-        columns, values = self.terms.searchsorted(matrix.indices[known]), matrix.data[known]
+        columns, values = columns[known], matrix.data[known]
         values = np.copysign(np.log1p(np.abs(values / self.unit[columns])), values) * self.rarity[columns]
         values /= np.sqrt(np.bincount(rows, values**2))[rows]
         return sparse.csr_array((values.astype(np.float32), (rows, columns)), (n, max(1, len(self.terms))))

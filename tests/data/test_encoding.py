@@ -166,6 +166,14 @@ def test_unseen_levels_join_the_rare_ones():
     assert encoder.transform(pd.DataFrame({"c": ["b", "once", "new", None]})).argmax(1).tolist() == [1, 2, 2, 3]
 
 
+def test_repeated_sentences_are_text_and_not_levels():
+    table = pd.DataFrame({"review": reviews(20)[0] * 5, "never": pd.NaT})
+    assert fit_encoder(table, backbone=None).describe() == {
+        "review": "text, as hashed words and word pairs",
+        "never": "constant, ignored",
+    }
+
+
 def test_levels_are_capped():
     assert fit_encoder(pd.DataFrame({"zip": [f"z{i % 500}" for i in range(5000)]})).shape == (101,)
 
