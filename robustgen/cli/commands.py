@@ -26,7 +26,8 @@ DryRun = Annotated[bool, Option("--dry-run", help="Check and print the settings,
 Delta = Annotated[float, Option(help="The chance that the certificate is allowed to be false.")]
 AtMost = Annotated[float | None, Option(metavar="RATE", help="Assume at most this share of labels is wrong.")]
 Symmetric = Annotated[
-    float | None, Option(metavar="RATE", help="Assume at least this share was changed, evenly and at random.")
+    float | None,
+    Option(metavar="RATE", help="Assume at least this share was changed at random. Never use the estimate."),
 ]
 
 

@@ -43,7 +43,7 @@ OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tupl
 class Section(BaseModel):
     """A group of settings. An unknown key is refused with the nearest known one, and an empty key is the default."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, validate_default=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -81,7 +81,7 @@ class Data(Reading):
     root: Location = Path("datasets")
     download: bool = False
     label_file: Location | None = None
-    test_size: float = Field(0.25, gt=0, lt=1)
+    test_size: float = Field(default=0.25, gt=0, lt=1)
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
@@ -102,7 +102,7 @@ class Training(Section):
     """The arguments that every estimator passes to the engine. A task's ``model`` section extends this."""
 
     steps: Annotated[int, Field(gt=0)] | Literal["auto"] = "auto"
-    max_time: float | None = Field(None, gt=0)
+    max_time: float | None = Field(default=None, gt=0)
     device: str = "auto"
     checkpoint: Location | None = None
 
@@ -111,7 +111,7 @@ class Experiment(Section):
     """The keys that every config has."""
 
     task: str
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     out: Location = Path("run")
 
     def to_yaml(self) -> str:

@@ -162,7 +162,7 @@ def _from_table(data: Data, path: Path) -> Loaded:
     loaded.layout = {"types": types, "label": label, "group": group, "exact_labels": data.exact_labels}
     if label or votes:
         opinions = labels(table, filter(None, [label, *votes]), exact=data.exact_labels)
-        loaded.y = (opinions[label] if label else opinions.apply(_plurality, axis=1)).to_numpy(object)
+        loaded.y = np.array(opinions[label] if label else [_plurality(row) for row in opinions.to_numpy()], object)
         _check_classes(table.name, label or "votes", pd.Series(loaded.y).dropna(), data.exact_labels)
         loaded.extras |= {"votes": opinions[votes]} if votes else {}
     if group:
@@ -199,7 +199,7 @@ def one_of_each(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.sort(order[np.unique(groups[order], return_index=True)[1]])
 
 
-def _plurality(votes: pd.Series) -> object:
+def _plurality(votes: np.ndarray) -> object:
     cast = [vote for vote in votes if vote is not None]
     return max(cast, key=cast.count, default=None)
 

@@ -19,11 +19,11 @@ from robustgen.data.files import Table, few, read_table, write_table
 class Certify(Section):
     """The confidence of a certificate, and at most one assumption about the noise in the labels."""
 
-    delta: float = Field(0.05, gt=0, lt=1)
-    noise_at_most: float | None = Field(None, ge=0, le=1)
-    symmetric_noise: float | None = Field(None, ge=0, lt=1)
-    noise_at_least: float | None = Field(None, ge=0, lt=1)
-    margin: float | None = Field(None, gt=0, le=1)
+    delta: float = Field(default=0.05, gt=0, lt=1)
+    noise_at_most: float | None = Field(default=None, ge=0, le=1)
+    symmetric_noise: float | None = Field(default=None, ge=0, lt=1)
+    noise_at_least: float | None = Field(default=None, ge=0, lt=1)
+    margin: float | None = Field(default=None, gt=0, le=1)
     noise_matrix: Location | None = None
     audited: bool = False
 
@@ -40,6 +40,8 @@ class Certify(Section):
         """Certify `model` on rows that it was not trained on."""
         from robustgen import bounds
 
+        if self.audited:
+            return bounds.certify_audit(model, X, y, self.delta)
         noise: Any = None
         if self.noise_at_most is not None:
             noise = bounds.AnyNoise(at_most=self.noise_at_most)
@@ -48,7 +50,7 @@ class Certify(Section):
         elif self.margin is not None:
             noise = bounds.MarginNoise(margin=self.margin, at_least=self.noise_at_least or 0.0)
         elif self.noise_matrix:
-            noise = bounds.KnownNoise(_read_matrix(self.noise_matrix, model.classes_))
+            noise = bounds.KnownTransition(_read_matrix(self.noise_matrix, model.classes_))
         return bounds.certify(model, X, y, delta=self.delta, noise=noise)
 
 
@@ -108,11 +110,9 @@ def certify_file(run: Path, path: Path, label: str | None, reading: Reading, set
         raise ValueError("Every row of an audit needs a label, since leaving out the hard ones would bias it.")
     if len(rows) < len(data.y):
         data.notes.append(f"Set aside {len(data.y) - len(rows):,} rows without a label.")
-    if (group := layout.get("group")) in data.content:
+    if (group := layout.get("group", "")) in data.content:
         groups = group_codes(Table(path.name, data.content).text(group))
         rows = rows[one_of_each(groups[rows], np.random.default_rng(0))]
         data.notes.append(f"Scored one random row of each {group!r} ({len(rows):,}), as rows must be independent.")
-    if unknown := sorted({*map(str, data.y[rows])} - {*map(str, model.classes_)}):
-        data.notes.append(f"Labels that the model does not know count as errors: {few(map(repr, unknown), 5)}.")
     say(*data.notes, error=True)
     return settings.apply(model, take(data.X, rows), data.y[rows])

@@ -11,6 +11,7 @@ from robustgen.data.files import Table, few, fold
 # The two ways to spell each kind, under the option that settles which is meant.
 _SPELLINGS = {"number": ("--decimal", "point", "comma"), "date": ("--dates", "day-first", "month-first")}
 _MISSING = ["", "-", "--", "?", ".", "na", "n/a", "nan", "nat", "null", "none", "#n/a"]
+_PLAIN = r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
 _CODE = r"0\d+|\d{16,}"  # Leading zeros, or more digits than a float keeps.
 _DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?(?:[ T].*)?|(?i:[\w,. -]*(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec).*\d{4}.*)"
 _ENOUGH = 0.9  # The share of a column's values that must be readable as a kind.
@@ -52,7 +53,7 @@ def typed(
         usual = _usual(doubtful, table.separator) if kind == "number" else None
         # The user's word, then this column's values, then the file's other columns, then the training file and custom.
         votes = told & {*ways} or ({*fits} if len(fits) == 1 else shown & {*ways}) or {before, usual} - {None}
-        spelling = before if len(votes) > 1 and before in shown else min(votes) if len(votes) == 1 else None
+        spelling = before if len(votes) > 1 and before in shown else votes.pop() if len(votes) == 1 else None
         if doubtful is not None and spelling is None:
             row = cells[name].eq(doubtful).idxmax()
             raise ValueError(
@@ -82,6 +83,10 @@ def _survey(table: Table, name: str, kind: str | None) -> tuple[str, list[str], 
     sample = values.iloc[:: len(values) // 2000 + 1]
     if kind is None and (sample.empty or sample.str.fullmatch(_CODE).any()):
         return "text", [], None
+    if kind != "date" and sample.str.fullmatch(_PLAIN).all():  # A short cut for most columns of a wide file.
+        dotted = sample[sample.str.contains(".", regex=False)]
+        if dotted.empty or not dotted.str.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}").all():
+            return "number", ["point"] * (not dotted.empty), None
     for candidate in [kind] if kind else _SPELLINGS:
         readings = {way: _parse(sample, candidate, way) for way in _SPELLINGS[candidate][1:]}
         most = max(reading.count() for reading in readings.values())
@@ -121,7 +126,7 @@ def _parse(text: pd.Series, kind: str, spelling: str) -> pd.Series:
 
 
 def _numbers(text: pd.Series, spelling: str) -> pd.Series:
-    if spelling == "point" and text.str.fullmatch(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?").all():
+    if spelling == "point" and text.str.fullmatch(_PLAIN).all():
         return text.astype("float64[pyarrow]").astype(float)
     mark, group = (".", "[, '’]") if spelling == "point" else (",", "[. '’]")
     text = text.str.normalize("NFKC").str.replace("[−–]", "-", regex=True).str.replace(" ?[$€£¥₹] ?", "", regex=True)
@@ -162,7 +167,7 @@ def labels(
     for spelled in sorted(counts.index, key=lambda spelled: (-counts[spelled], spelled)):
         alike.setdefault(key(spelled), []).append(spelled)
     whole = not classes and all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", same[0]) for same in alike.values())
-    chosen = {folded: int(same[0]) if whole else same[0] for folded, same in alike.items()}
+    chosen: dict[str, object] = {folded: int(same[0]) if whole else same[0] for folded, same in alike.items()}
     # A spreadsheet saves 007 as 7, and 0.50 as 0.5.
     numeric = [label for label in classes if re.fullmatch(r"[0-9]+(\.[0-9]+)?", str(label))]
     resaved = pd.Series(numeric, [f"{float(str(label)):.15g}" for label in numeric], dtype=object)

@@ -6,6 +6,7 @@ import gzip
 import io
 import os
 import unicodedata
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from python_calamine import CalamineError, CalamineWorkbook
 
 from robustgen.core.files import atomic
 
@@ -106,12 +108,15 @@ def read_table(
     if path.is_file() and path.stat().st_size == 0:
         raise ValueError(f"{path.name} is empty.")
     _limit(table, path.stat().st_size, MAX_BYTES, "bytes")
-    if suffix in (".parquet", ".pq"):
-        _read_parquet(table, path)
-    elif suffix in _WORKBOOKS:
-        _read_workbook(table, path, sheet, wanted)
-    else:
-        _crop(table, _split(table, _decode(table, path, encoding), separator), wanted)
+    try:
+        if suffix in (".parquet", ".pq"):
+            _read_parquet(table, path)
+        elif suffix in _WORKBOOKS:
+            _read_workbook(table, path, sheet, wanted)
+        else:
+            _crop(table, _split(table, _decode(table, path, encoding), separator), wanted)
+    except (pa.ArrowInvalid, CalamineError, gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise ValueError(f"{path.name} is damaged, or is not a {suffix} file: {error}") from None
     if table.cells.empty:
         raise ValueError(f"{path.name} has no rows below its header.")
     return table
@@ -205,17 +210,11 @@ def _read_parquet(table: Table, path: Path) -> None:
 
 
 def _read_workbook(table: Table, path: Path, sheet: str | None, wanted: set[str]) -> None:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        with CalamineWorkbook.from_path(path) as book:
-            names = book.sheet_names
-            if sheet is not None and sheet not in names:
-                raise ValueError(f"{table.name} has no sheet {sheet!r}. {nearest(sheet, names)}")
-            merges = path.suffix.lower() != ".ods"
-            sheets = [book.get_sheet_by_name(name, load_merged_cells=merges) for name in ([sheet] if sheet else names)]
-    except CalamineError as error:
-        raise ValueError(f"{table.name} is not a readable workbook: {error}") from None
+    with CalamineWorkbook.from_path(path) as book:
+        names, merges = book.sheet_names, path.suffix.lower() != ".ods"
+        if sheet is not None and sheet not in names:
+            raise ValueError(f"{table.name} has no sheet {sheet!r}. {nearest(sheet, names)}")
+        sheets = [book.get_sheet_by_name(name, load_merged_cells=merges) for name in ([sheet] if sheet else names)]
     for each in sheets:
         _limit_shape(table, each.total_height + 1, each.total_width + 1)
     # Of the sheets that name the expected columns, the first is taken.

@@ -51,7 +51,7 @@ class Config(Experiment):
     data: Data
     corrupt: Corrupt | None = None
     model: Model = Model()
-    holdout: float | None = Field(None, gt=0, lt=1)
+    holdout: float | None = Field(default=None, gt=0, lt=1)
     certify: Certify = Certify()
     compare: Annotated[tuple[Literal["plain", "cleanlab"], ...], OneOrMore] = ()
 
@@ -154,7 +154,13 @@ def _understood(model: Any, data: Loaded) -> dict[str, str]:
 
 
 def _assess(
-    config: Config, folder: Path, model: Any, data: Loaded, trained: tuple, train: np.ndarray, held: np.ndarray
+    config: Config,
+    folder: Path,
+    model: Any,
+    data: Loaded,
+    trained: tuple[Any, Any],
+    train: np.ndarray,
+    held: np.ndarray,
 ) -> dict[str, Any]:
     """Print the findings, write the report and any certificate, and return the figures."""
     from robustgen.plots.report import Scores, agreement, write_report

@@ -1,0 +1,133 @@
+"""Configs, run folders and everything else that is settled before training starts."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from robustgen.cli import main
+from robustgen.cli.config import Data, read_config
+from robustgen.cli.output import run_folder
+
+CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.yaml"))
+VALID = "task: classify\ndata:\n  name: iris\n"
+
+
+@pytest.fixture
+def refusal(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def refusal(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main(arguments)
+        (line,) = capsys.readouterr().err.splitlines()
+        assert stop.value.code
+        assert not Path("run").exists()
+        return line
+
+    return refusal
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys; from robustgen.cli import main; main(['fit', '--help']); print(*sys.modules)"
+    words = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "--corrections" in words
+    assert not {"torch", "numpy", "pandas"} & set(words)
+
+
+@pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
+def test_a_dry_run_prints_a_config_that_means_the_same(path, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    main(["run", str(path), "--dry-run"])
+    assert not list(tmp_path.iterdir())
+    Path("resolved.yaml").write_text(capsys.readouterr().out, "utf-8")
+    assert read_config(Path("resolved.yaml")).to_yaml() == read_config(path).to_yaml()
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        (VALID + "model:\n  raduis: 1\n", "model: unknown key 'raduis'. Did you mean 'radius'?"),
+        (VALID + "seed: 1\nseed: 2\n", "line 5: 'seed' is given twice"),
+        (VALID + "  label: no\n", "data.label: YAML reads a bare yes, no"),
+        (VALID + "holdout: 20\n", "holdout: Input should be less than 1, not '20'"),
+        (VALID + "certify:\n  symmetric_noise: 0.2\n", "add a holdout"),
+        ("task: clasify\n", "Did you mean 'classify'?"),
+        ("task: !!python/name:os.getcwd\n", "line 1: could not determine a constructor"),
+        ("", "needs a line such as 'task: classify'"),
+    ],
+)
+def test_a_wrong_config_gets_one_line(refusal, config, cause):
+    Path("c.yaml").write_text(config)
+    assert cause in refusal("run", "c.yaml")
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "cause"),
+    [
+        ("ab" * 15, ["--label", "speceis"], "Did you mean 'species'?"),
+        ("ab" * 15, [], "--label. The columns are 'x', 'w', 'species'"),
+        ("ab" * 15, ["--lable", "species"], "--label"),
+        ("ab" * 15, ["--label", "species", "--ignore", "x,w"], "no column left"),
+        ("ab" * 15, ["--label", "species", "--weight", "w"], "row 2: the weight must be"),
+        ("a" * 30, ["--label", "species"], "only one class"),
+        ([0.37 * i for i in range(30)], ["--label", "species"], "continuous"),
+        (["a", "b", "a;b"] * 10, ["--label", "species"], "multi-label"),
+        ([], ["--label", "species"], "no rows"),
+    ],
+)
+def test_a_wrong_table_gets_one_line(refusal, labels, options, cause):
+    Path("t.csv").write_text("x,w,species\n" + "".join(f"{i},-1,{label}\n" for i, label in enumerate(labels)))
+    assert cause in refusal("fit", "t.csv", *options)
+
+
+def test_missing_and_foreign_files(refusal):
+    assert "absent.csv: No such file" in refusal("fit", "absent.csv", "--label", "y")
+    for name in ("t.xlsx", "t.parquet", "t.csv.gz"):
+        Path(name).write_text("x,y\n1,a\n")
+        assert name in refusal("fit", name, "--label", "y")
+    Path("model.safetensors").write_bytes(b"not a model")
+    assert "not a robustgen model" in refusal("predict", "model.safetensors", "t.xlsx")
+
+
+def test_special_columns_are_not_features(tmp_path):
+    (tmp_path / "t.csv").write_text("x,id,who,w,v1,v2\n1,9,p,1,A,a\n2,8,,0,,b\n3,7,p,2,a,b\n4,6,,1,,\n")
+    data = Data(path=tmp_path / "t.csv", ignore="ID", group="who", weight="w", votes="v*").load()
+    assert list(data.X) == ["x"]
+    assert list(data.y) == ["a", "b", "a", None]
+    assert data.extras["votes"].to_numpy().tolist() == [["a", "a"], [None, "b"], ["a", "b"], [None, None]]
+    assert list(data.extras["sample_weight"]) == [1, 0, 2, 1]
+    groups = data.extras["groups"]
+    assert groups[0] == groups[2]
+    assert len(set(groups)) == 3
+
+
+def contents(folder):
+    return {entry.name: entry.read_text() for entry in folder.iterdir()}
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, OSError(28, os.strerror(28))])
+def test_a_failed_run_leaves_the_earlier_one(tmp_path, failure):
+    earlier = {"config.yaml": "old", "certificate.json": "old", "notes.txt": "mine"}
+    for name, text in earlier.items():
+        (tmp_path / name).write_text(text)
+    with pytest.raises(FileExistsError, match="--overwrite"), run_folder(tmp_path):
+        pass
+    with pytest.raises((KeyboardInterrupt, OSError)), run_folder(tmp_path, overwrite=True) as folder:
+        (folder / "config.yaml").write_text("ha")
+        raise failure
+    assert contents(tmp_path) == earlier
+    with run_folder(tmp_path, overwrite=True) as folder:
+        (folder / "config.yaml").write_text("new")
+    assert contents(tmp_path) == {"config.yaml": "new", "notes.txt": "mine"}
+
+
+def test_only_rank_zero_writes_and_prints(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("RANK", "1")
+    with run_folder(tmp_path / "run") as folder:
+        (folder / "config.yaml").write_text("x")
+    Data(name="iris").load()
+    assert not list(tmp_path.iterdir())
+    assert capsys.readouterr().out == ""
