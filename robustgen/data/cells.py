@@ -13,7 +13,8 @@ _SPELLINGS = {"number": ("--decimal", "point", "comma"), "date": ("--dates", "da
 _MISSING = ["", "-", "--", "?", ".", "na", "n/a", "nan", "nat", "null", "none", "#n/a"]
 _PLAIN = r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
 _CODE = r"0\d+|\d{16,}"  # Leading zeros, or more digits than a float keeps.
-_DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?(?:[ T].*)?|(?i:[\w,. -]*(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec).*\d{4}.*)"
+_MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_DATE = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?(?:[ T].*)?|(?i:[\w,. -]*(?:{_MONTH}).*\d{{4}}.*|\d\d?-(?:{_MONTH})-\d\d)"
 _ENOUGH = 0.9  # The share of a column's values that must be readable as a kind.
 
 Types = dict[str, tuple[str, str | None]]
@@ -94,7 +95,7 @@ def _survey(table: Table, name: str, kind: str | None) -> tuple[str, list[str], 
             fits = [way for way, reading in readings.items() if reading.count() == most]
             first, last = readings[fits[0]], readings[fits[-1]]
             return candidate, fits, next(iter(sample[first.notna() & first.ne(last)]), None)
-        if most > len(sample) / 2:
+        if most >= len(sample) / 2:
             row = max(readings.values(), key=pd.Series.count).isna().idxmax()
             table.notes.append(f"Column {name!r} is read as text, as cells like {sample[row]!r} are not {candidate}s.")
     return "text", [], None
@@ -142,6 +143,7 @@ def _dates(text: pd.Series, spelling: str) -> pd.Series:
     # Rewriting to year-month-day first keeps the parser from swapping day and month when one order fails.
     text = text.str.replace(r"^(\d\d?/\d\d?)/([0-5]\d)\b", r"\1/20\2", regex=True)
     text = text.str.replace(r"^(\d\d?/\d\d?)/([6-9]\d)\b", r"\1/19\2", regex=True)
+    text = text.str.replace(r"^(\d\d\.\d\d)\.([0-5]\d)\b", r"\1.20\2", regex=True)
     marks, order = ("[-/.]", r"\3-\2-\1") if spelling == "day-first" else ("[-/]", r"\3-\1-\2")
     text = text.str.replace(rf"^(\d\d?){marks}(\d\d?){marks}(\d{{4}})", order, regex=True)
     text = text.where(text.str.fullmatch(_DATE) & text.str.len().le(40))

@@ -5,6 +5,7 @@ import difflib
 import gzip
 import io
 import os
+import re
 import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator
@@ -114,7 +115,7 @@ def read_table(
         elif suffix in _WORKBOOKS:
             _read_workbook(table, path, sheet, wanted)
         else:
-            _crop(table, _split(table, _decode(table, path, encoding), separator), wanted)
+            _crop(table, _split(table, _decode(table, path, encoding), separator, wanted), wanted)
     except (pa.ArrowInvalid, CalamineError, gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise ValueError(f"{path.name} is damaged, or is not a {suffix} file: {error}") from None
     if table.cells.empty:
@@ -176,14 +177,17 @@ def _decode(table: Table, path: Path, encoding: str | None) -> str:
         raise ValueError(f"{table.name} cannot be read as {name} text ({error}). Check --encoding.") from None
 
 
-def _split(table: Table, text: str, separator: str | None) -> Iterator[list[str]]:
+def _split(table: Table, text: str, separator: str | None, wanted: set[str]) -> Iterator[list[str]]:
     from clevercsv import Detector
 
     quoting: int = csv.QUOTE_MINIMAL
     if separator is None:
         sample = "\n".join(text[:100_000].replace("\0", "").splitlines()[:_TOP])
-        dialect = Detector().detect(sample, delimiters=",;\t|")
-        separator = (dialect and dialect.delimiter) or ","
+        # Punctuation in free text can look more regular than the real separator, but will not yield the right header.
+        hits = {mark: _hits(re.split(f"[{mark}\n]", sample.replace('"', "")), wanted) for mark in ",;\t|"}
+        marks = [mark for mark in hits if hits[mark] == max(hits.values())]
+        dialect = Detector().detect(sample, delimiters=marks)
+        separator = (dialect and dialect.delimiter) or marks[0]
         if dialect and separator == "\t" and '"' in sample and dialect.quotechar != '"':
             quoting = csv.QUOTE_NONE  # Tab-separated corpora often hold bare quotation marks.
     table.separator = separator = "\t" if separator in ("tab", r"\t") else separator
@@ -205,7 +209,15 @@ def _read_parquet(table: Table, path: Path) -> None:
     _limit_shape(table, shape.num_rows, shape.num_columns)
     frame = pd.read_parquet(path)
     frame = frame.reset_index(drop=not any(frame.index.names))
-    columns = {str(name).strip(): c if c.dtype.kind in "iuf" else _tidy(c) for name, c in frame.items()}
+    columns = {}
+    for name, column in frame.items():
+        if not isinstance(next(iter(column.dropna()), None), np.ndarray | list | dict | bytes):
+            values = column.dt.total_seconds() if column.dtype.kind == "m" else column
+            columns[str(name).strip()] = values if values.dtype.kind in "iuf" else _tidy(values)
+        elif column.map(np.shape).nunique() == 1 and np.asarray(column.iloc[0]).dtype.kind in "iuf":
+            columns |= {f"{name}_{i}": pd.Series(part) for i, part in enumerate(np.stack(column.tolist()).T)}
+        else:
+            table.notes.append(f"Left out column {name!r}, whose cells are neither plain values nor equal vectors.")
     table.cells = pd.DataFrame(columns).set_axis(pd.RangeIndex(1, len(frame) + 1))
 
 

@@ -59,6 +59,8 @@ SAVED_AS = {
     "american": text(",", "%m/%d/%y", "${:,}".format, end="\r\n"),
     "british": text("|", "%d/%m/%Y", lambda value: f"({-value})" if value < 0 else f"£{value}"),
     "month names": text("\t", "%d %b %Y", "{:.8e}".format, end="\r"),
+    "short years": text(";", "%d.%m.%y"),
+    "excel dates": text(date="%d-%b-%y"),
     "byte-order mark": text().encode("utf-8-sig"),
     "windows": text(";").encode("cp1252"),
     "excel unicode": text("\t").encode("utf-16"),
@@ -92,6 +94,16 @@ def test_gzip_parquet_and_workbook(read, tmp_path):
     assert list(table.cells.index) == [4, 5, 6, 7]
     with pytest.raises(ValueError, match="Did you mean 'Data'"):
         read_table(tmp_path / "table.xlsx", sheet="dat")
+
+
+def test_vectors_in_parquet_become_columns(read):
+    table = read(pd.DataFrame({"v": [[1.0, 2.0], [3.0, 4.0]], "tags": [["a"], []]}).to_parquet(), "table.parquet")
+    assert table.cells.to_dict("list") == {"v_0": [1, 3], "v_1": [2, 4]}
+    assert "Left out column 'tags'" in table.notes[0]
+
+
+def test_punctuation_in_text_is_not_the_separator(read):
+    assert list(read("text,label\n" + "a;b;c;d,1\n" * 30).cells) == ["text", "label"]
 
 
 def test_merged_cells_fill_their_rows(tmp_path):
