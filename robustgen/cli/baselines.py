@@ -30,8 +30,10 @@ def baselines(names: Collection[str], model: Any, X: Any, y: np.ndarray, X_test:
 def _cleanlab(model: Any, X: Any, y: np.ndarray, X_test: Any) -> dict[str, np.ndarray]:
     """cleanlab needs numbers, so it gets the features that robustgen's own network sees."""
     from cleanlab.classification import CleanLearning
+    from sklearn.calibration import CalibratedClassifierCV
     from sklearn.ensemble import RandomForestClassifier
     from sklearn.linear_model import LogisticRegression
+    from sklearn.svm import SVC
 
     train, test = (model.encode(rows)[:].flatten(1).cpu().numpy() for rows in (X, X_test))
     codes, classes = pd.factorize(y, sort=True)
@@ -39,6 +41,8 @@ def _cleanlab(model: Any, X: Any, y: np.ndarray, X_test: Any) -> dict[str, np.nd
         "cleanlab with logistic regression (its default)": LogisticRegression(max_iter=300),
         "cleanlab with a random forest": RandomForestClassifier(random_state=model.random_state),
     }
+    if len(train) <= 5000:  # Often its best model on small data, but the time grows with the square of the rows.
+        rivals["cleanlab with a support vector machine"] = CalibratedClassifierCV(SVC(C=3), ensemble=False)
     predictions = {}
     for name, rival in rivals.items():
         learner = CleanLearning(rival, seed=model.random_state, find_label_issues_kwargs={"n_jobs": 1})

@@ -162,6 +162,7 @@ def _from_table(data: Data, path: Path) -> Loaded:
     loaded.layout = {"types": types, "label": label, "group": group, "exact_labels": data.exact_labels}
     if label or votes:
         opinions = labels(table, filter(None, [label, *votes]), exact=data.exact_labels)
+        opinions[votes] = _without_gaps(table, opinions[votes], opinions[label] if label else [])
         loaded.y = np.array(opinions[label] if label else [_plurality(row) for row in opinions.to_numpy()], object)
         _check_classes(table.name, label or "votes", pd.Series(loaded.y).dropna(), data.exact_labels)
         loaded.extras |= {"votes": opinions[votes]} if votes else {}
@@ -197,6 +198,15 @@ def one_of_each(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The position of one random row in each group."""
     order = rng.permutation(len(groups))
     return np.sort(order[np.unique(groups[order], return_index=True)[1]])
+
+
+def _without_gaps(table: Table, votes: pd.DataFrame, given: Iterable[object]) -> pd.DataFrame:
+    """Take -1 as no vote, unless it is a label, one of only two values, or gaps are left empty elsewhere."""
+    marks = votes.isin([-1, "-1"])
+    if not marks.any(axis=None) or votes.isna().any(axis=None) or {-1, "-1"} & {*given} or votes.stack().nunique() < 3:
+        return votes
+    table.notes.append("Took -1 as no vote. If it is a class, give it another name.")
+    return votes.where(~marks, None)
 
 
 def _plurality(votes: np.ndarray) -> object:

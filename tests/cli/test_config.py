@@ -104,6 +104,12 @@ def test_special_columns_are_not_features(tmp_path):
     assert len(set(groups)) == 3
 
 
+@pytest.mark.parametrize(("other", "expected"), [(0, [1, 0, 1, 0]), (1, [1, -1, -1, 1])])
+def test_minus_one_is_a_gap_in_votes_unless_it_is_a_class(tmp_path, other, expected):
+    (tmp_path / "t.csv").write_text(f"x,a,b\n1,1,-1\n2,-1,{other}\n3,-1,1\n4,{other},{other}\n")
+    assert list(Data(path=tmp_path / "t.csv", votes="a,b").load().y) == expected
+
+
 def contents(folder):
     return {entry.name: entry.read_text() for entry in folder.iterdir()}
 

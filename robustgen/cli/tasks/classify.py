@@ -148,8 +148,11 @@ def _understood(model: Any, data: Loaded) -> dict[str, str]:
     roles = model.encoder_.describe() | data.roles
     if not data.layout:
         return {"all": roles["X"]} if "X" in roles else {}
-    for name, (_, spelling) in data.layout["types"].items():
-        roles[name] += {"comma": " (decimal comma)", "point": "", None: ""}.get(spelling, f" ({spelling})")
+    for name, (kind, spelling) in data.layout["types"].items():
+        if kind == "date" and spelling:
+            roles[name] += f" ({spelling})"
+        elif spelling == "comma" and (data.X[name] % 1).any():
+            roles[name] += " (decimal comma)"
     return {name: roles[name] for name in data.content}
 
 

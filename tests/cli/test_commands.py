@@ -1,0 +1,172 @@
+"""The commands from file to file, on data with planted wrong labels."""
+
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from scipy import stats
+
+import robustgen
+from robustgen.cli import main
+from robustgen.cli.loading import Loaded
+from robustgen.cli.tasks.classify import _hold_out
+
+CLASSES = np.array(["007", "=1+1", "NA"])
+FIRST_ROW = 4  # Below a title, an empty row and the header.
+
+
+def command(*arguments):
+    main([str(argument) for argument in arguments])
+
+
+def read(path):
+    return pd.read_csv(path, dtype=str, keep_default_na=False)
+
+
+def customers(n, seed):
+    rng = np.random.default_rng(seed)
+    codes = rng.integers(3, size=n)
+    columns = {
+        "id": [f"c{seed}-{i}" for i in range(n)],
+        "size": rng.normal(10 * codes, 1).round(4),
+        "shop": np.array(["01", "2", "3"])[codes],
+        "kind": CLASSES[codes],
+    }
+    return pd.DataFrame(columns), codes
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory):
+    """A folder with a European file, in which every tenth label is wrong and one is missing, and a run on it."""
+    folder = tmp_path_factory.mktemp("fitted")
+    table, codes = customers(300, 0)
+    table.loc[::10, "kind"] = CLASSES[(codes[::10] + 1) % 3]
+    table.loc[1, "kind"] = ""
+    text = "Our customers\n\n" + table.to_csv(sep=";", decimal=",", index=False)
+    (folder / "table.csv").write_text(text, "cp1252")
+    command("fit", folder / "table.csv", "--label", "Kind", "--holdout", 0.3, "--steps", 150, "--out", folder / "run")
+    return folder, table, codes
+
+
+def test_the_queue_points_to_the_planted_rows(fitted):
+    folder, table, codes = fitted
+    queue = read(folder / "run/label_issues.csv")
+    positions = queue["row"].astype(int).to_numpy() - FIRST_ROW
+    assert list(queue["id"]) == list(table["id"][positions])
+    assert list(queue["given"].str.lstrip("'")) == list(table["kind"][positions])
+    assert list(queue["suggested"].str.lstrip("'")) == list(CLASSES[codes[positions]])
+    planted = positions % 10 == 0
+    assert planted[: planted.sum()].all()
+    assert list(queue["flagged"] == "True") == list(planted)
+    assert "=1+1" not in set(queue.to_numpy().ravel())
+    assert set(read(folder / "run/held_out_rows.csv")["id"]) == set(table["id"]) - set(queue["id"])
+    last = json.loads((folder / "run/metrics.jsonl").read_text().splitlines()[-1])
+    assert last["flagged"] == planted.sum()
+
+
+def test_predict_matches_columns_by_name_and_types_them_as_in_training(fitted, tmp_path, capsys):
+    table, codes = customers(60, 1)
+    new = table[codes > 0].assign(extra=1)[["shop", "extra", "size"]]  # No 01 is left to show that shop is text.
+    new.rename(columns=str.upper).to_csv(tmp_path / "new.csv", index=False)
+    command("predict", fitted[0] / "run", tmp_path / "new.csv", "--out", tmp_path / "out.csv", "--keep", "row")
+    result = read(tmp_path / "out.csv")
+    assert list(result) == ["prediction", "p_007", "p_=1+1", "p_NA", "row"]
+    assert list(result["prediction"].str.lstrip("'")) == list(CLASSES[codes[codes > 0]])
+    expected = robustgen.load(fitted[0] / "run").predict_proba(new)
+    np.testing.assert_allclose(result.iloc[:, 1:4].astype(float), expected, atol=1e-6)
+
+    new[["shop"]].to_csv(tmp_path / "short.csv", index=False)
+    for source, out, cause in [("short.csv", "out.csv", "no column 'size'"), ("new.csv", "short.csv", "--overwrite")]:
+        with pytest.raises(SystemExit):
+            command("predict", fitted[0] / "run", tmp_path / source, "--out", tmp_path / out)
+        assert cause in capsys.readouterr().err
+    assert read(tmp_path / "out.csv").equals(result)
+
+
+def test_certificates(fitted, tmp_path, capsys):
+    run = fitted[0] / "run"
+
+    def certify(path, *options):
+        command("certify", run, path, "--json", *options)
+        return json.loads(capsys.readouterr().out)["value"]
+
+    held = read(run / "held_out_rows.csv")["id"]
+    wrong = held.str.endswith("0").sum()
+    bound = stats.beta.ppf(0.95, wrong + 1, len(held) - wrong)
+    assert json.loads((run / "certificate.json").read_text())["value"] == pytest.approx(bound)
+    assert certify(run / "held_out_rows.csv") == pytest.approx(bound)
+    assert certify(run / "held_out_rows.csv", "--noise-at-most", 0.1) == pytest.approx(bound + 0.1)
+    assert certify(run / "held_out_rows.csv", "--symmetric-noise", 0.02) == pytest.approx((bound - 0.02) / 0.97)
+    assert certify(run / "held_out_rows.csv", "--margin", 0.5) == pytest.approx(2 * bound)
+    pd.DataFrame(np.eye(3), CLASSES, CLASSES).iloc[::-1].to_csv(tmp_path / "matrix.csv")
+    assert bound <= certify(run / "held_out_rows.csv", "--noise-matrix", tmp_path / "matrix.csv") < bound + 0.05
+    customers(100, 2)[0].to_csv(tmp_path / "audit.csv", index=False)
+    assert certify(tmp_path / "audit.csv", "--audited") == pytest.approx(1 - 0.05**0.01)
+    with pytest.raises(SystemExit):
+        certify(fitted[0] / "table.csv")
+    assert "train" in capsys.readouterr().err
+
+
+def test_corrections_are_verified_and_carried_forward(fitted, tmp_path, capsys):
+    def refit(queue):
+        queue.to_csv(tmp_path / "fixed.csv", sep=";", index=False)
+        options = ["--corrections", tmp_path / "fixed.csv", "--steps", 20, "--out", tmp_path / "run"]
+        command("fit", fitted[0] / "table.csv", "--label", "kind", *options)
+
+    queue = read(fitted[0] / "run/label_issues.csv").replace("007", "7")  # As a spreadsheet saves it.
+    for spoiled, cause in [
+        (queue, "nothing in its 'corrected'"),
+        (queue.assign(corrected="N/A"), "Did you mean 'NA'?"),
+        (queue.assign(corrected="NA", row=queue["row"].to_numpy()[::-1]), "but the data has"),
+    ]:
+        with pytest.raises(SystemExit):
+            refit(spoiled)
+        assert cause in capsys.readouterr().err
+    against = queue.index[(queue["given"] == "NA") & (queue["suggested"] == "NA")][0]
+    queue.loc[against, "corrected"] = "7"  # A verified label stands even where the features disagree.
+    refit(queue)
+    row = read(tmp_path / "run/label_issues.csv").set_index("row").loc[queue["row"][against]]
+    assert list(row[["given", "corrected", "suggested", "flagged"]]) == ["NA", "007", "007", "False"]
+
+
+def test_a_holdout_takes_whole_groups_and_scores_one_row_of_each():
+    groups = np.arange(200) // 4
+    y = np.where(np.arange(200) % 4, "a", None)
+    train, held = _hold_out(Loaded(None, y, pd.DataFrame(), extras={"groups": groups}), 0.2, 0)
+    assert (len(train), len(held), len(set(groups[held]))) == (160, 10, 10)
+    assert not set(groups[train]) & set(groups[held])
+    assert None not in y[held]
+
+
+def test_a_folder_of_images(tmp_path):
+    rng = np.random.default_rng(0)
+    for name, level in [("dark", 40), ("light", 200)]:
+        (tmp_path / "photos" / name).mkdir(parents=True)
+        for i in range(15):
+            pixels = rng.integers(level - 30, level + 30, (8, 8), np.uint8)
+            Image.fromarray(pixels).save(tmp_path / "photos" / name / f"{i}.png")
+    command("fit", tmp_path / "photos", "--steps", 30, "--out", tmp_path / "run")
+    command("predict", tmp_path / "run", tmp_path / "photos", "--out", tmp_path / "out.csv")
+    for table, column in [
+        (read(tmp_path / "run/label_issues.csv"), "given"),
+        (read(tmp_path / "out.csv"), "prediction"),
+    ]:
+        assert list(table[column]) == [file.split("/")[0] for file in table["file"]]
+    assert (tmp_path / "run/report.html").read_text("utf-8").count("data:image/jpeg") == 20
+
+
+def test_a_config_compares_and_its_saved_copy_repeats_it(tmp_path, capsys):
+    (tmp_path / "c.yaml").write_text(
+        "task: classify\ndata: {name: wine}\ncorrupt: {rate: 0.2}\nmodel: {steps: 60}\ncompare: [plain, cleanlab]\n"
+    )
+    command("run", tmp_path / "c.yaml", "--out", tmp_path / "a")
+    scores = re.findall(r"(\d+\.\d)%  (.+)", capsys.readouterr().out)
+    assert [name.split()[0] for _, name in scores] == ["robustgen", "the"] + ["cleanlab"] * 3
+    assert all(float(score) > 70 for score, _ in scores)
+    saved = (tmp_path / "a/config.yaml").read_text().replace("- cleanlab\n", "")
+    (tmp_path / "c.yaml").write_text(saved)
+    command("run", tmp_path / "c.yaml", "--out", tmp_path / "b")
+    assert read(tmp_path / "a/label_issues.csv").equals(read(tmp_path / "b/label_issues.csv"))
