@@ -112,8 +112,10 @@ class WassersteinBall:
 
         Examples
         --------
+        >>> model = torch.nn.Linear(1, 1, bias=False)
+        >>> _ = torch.nn.init.ones_(model.weight)
         >>> X, y = [[2.0], [1.0], [-1.0], [0.5]], [1, 1, 0, 0]
-        >>> round(WassersteinBall(0.1, 0.5).worst_case_loss(torch.nn.Identity(), X, y).lower, 6)
+        >>> round(WassersteinBall(0.1, 0.5).worst_case_loss(model, X, y).value, 6)
         0.831882
         """
         return self.adversary(model, X, y, attack).loss(self.radius)
@@ -128,8 +130,10 @@ class WassersteinBall:
 
         Examples
         --------
+        >>> model = torch.nn.Linear(1, 1, bias=False)
+        >>> _ = torch.nn.init.ones_(model.weight)
         >>> X, y = [[2.0], [1.0], [-1.0], [0.5]], [1, 1, 0, 0]
-        >>> WassersteinBall(0.1, 0.5).worst_case_error(torch.nn.Identity(), X, y).value
+        >>> WassersteinBall(0.1, 0.5).worst_case_error(model, X, y).value
         0.45
         """
         return self.adversary(model, X, y, attack).error(self.radius, delta)

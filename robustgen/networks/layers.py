@@ -10,7 +10,7 @@ from torch import Tensor, fx, nn
 
 from robustgen.core.model import Averaged
 
-_RESHAPES = {"identity", "flatten", "unflatten", "view", "reshape", "contiguous", "squeeze", "unsqueeze", "dropout"}
+_RESHAPES = {"identity", "flatten", "unflatten", "view", "reshape", "contiguous", "squeeze", "unsqueeze"}
 _SLOPES = {"relu": 1.0, "relu6": 1.0, "tanh": 1.0, "maxmin": 1.0, "sigmoid": 0.25, "silu": 1.0999, "gelu": 1.1290}
 _RESCALINGS = {"batchnorm", "add", "sub", "mul", "truediv"}
 
@@ -108,12 +108,12 @@ def _options(run: fx.Interpreter, node: fx.Node, *positional: str) -> dict[str, 
 
 def _measure(run: fx.Interpreter, node: fx.Node, source: fx.Node, name: str) -> list[Layer]:
     kind, options, x, y = _kind(run, node), _options(run, node), run.env[source], run.env[node]
-    if kind in _RESHAPES and not options.get("training"):
+    if kind in _RESHAPES or (kind == "dropout" and not options.get("training", True)):
         return []
 
     def step(value: Tensor) -> Any:
         args, kwargs = run.fetch_args_kwargs_from_env(node)
-        return getattr(run, node.op)(node.target, (value, *args[1:]), kwargs)
+        return getattr(run, node.op)(node.target, (value.clone(), *args[1:]), kwargs)
 
     gain = rows = matrix = None
     if kind in _SLOPES:
