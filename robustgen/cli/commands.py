@@ -10,7 +10,12 @@ from typer import Argument, Option
 from robustgen import __version__
 from robustgen.cli.output import say
 
-app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 
 
 Run = Annotated[Path, Argument(help="A run folder or a model file.")]

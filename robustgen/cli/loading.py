@@ -67,7 +67,10 @@ def load_data(data: Data, seed: int) -> Loaded:
 
 def load_new(model: Any, path: Path, reading: Reading, label: str | None = None) -> Loaded:
     """Read rows for a fitted model, typing each column as it was typed in training. `label` asks for labels too."""
+    layout = getattr(model, "file_layout_", {})
     if path.is_dir():
+        if hasattr(model, "n_features_in_"):
+            raise ValueError(f"{path} is a folder, but this model was fitted on a table.")
         return _from_folder(path, reading, model.classes_)
     if path.suffix == ".npz":
         with np.load(path, allow_pickle=False) as arrays:
@@ -75,16 +78,16 @@ def load_new(model: Any, path: Path, reading: Reading, label: str | None = None)
             if f"X{part}" not in arrays:
                 raise ValueError(f"{path.name} has no array called 'X' or 'X_test'.")
             return Loaded(X := arrays[f"X{part}"], arrays.get(f"y{part}"), _unnamed(X))
-    known = getattr(model, "file_layout_", {}).get("types")
-    if known is None and not hasattr(model, "feature_names_in_"):
+    if not hasattr(model, "feature_names_in_"):
         raise ValueError("This model was not fitted on named columns. Give it a folder of images or an .npz file.")
-    roles = model.encoder_.describe()
-    exact = getattr(model, "file_layout_", {}).get("exact_labels", False)
+    roles = (
+        model.encoder_.describe() if hasattr(model, "encoder_") else dict.fromkeys(model.feature_names_in_, "number")
+    )
     needed = [name for name, role in roles.items() if not role.endswith("ignored")]
     # A model fitted from Python has no layout, but its encoder knows each column's kind.
-    known = known or {
-        name: (re.sub("^(?!number|date).*", "text", re.split(",| ", roles[name])[0]), None) for name in needed
-    }
+    kinds = {name: next((k for k in ("number", "date") if roles[name].startswith(k)), "text") for name in needed}
+    known = layout.get("types") or {name: (kind, None) for name, kind in kinds.items()}
+    exact = layout.get("exact_labels", False)
     table = _read(path, reading, [*needed, *filter(None, [label])])
     X, _ = typed(table, needed, known, [reading.decimal, reading.dates])
     y = labels(table, [label], model.classes_, exact=exact)[label].to_numpy() if label else None

@@ -49,6 +49,8 @@ def run_folder(out: Path, overwrite: bool = False, checkpoint: Path | None = Non
         with tempfile.TemporaryDirectory() as discarded:
             yield Path(discarded)
         return
+    if out.is_file():
+        raise FileExistsError(f"{out} is a file. --out names a folder.")
     is_new = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
     taken = [
@@ -62,6 +64,8 @@ def run_folder(out: Path, overwrite: bool = False, checkpoint: Path | None = Non
     try:
         yield partial
         written = [entry.name for entry in partial.iterdir()]
+        if not overwrite and any((out / name).exists() for name in written):
+            raise FileExistsError(f"Another run wrote to {out} in the meantime. Its results were left as they are.")
         for name in set(_STALE) - set(written) if (out / "config.yaml").exists() else ():
             (out / name).unlink(missing_ok=True)
         for name in written:

@@ -241,7 +241,8 @@ def _read_workbook(table: Table, path: Path, sheet: str | None, wanted: set[str]
         stored = [values[row - 1][position] for row in table.cells.index.tolist()]
         # A stored number has no spelling to be ambiguous about.
         if all(value == "" or type(value) in (int, float) for value in stored):
-            table.cells[name] = np.array([np.nan if value == "" else value for value in stored], float)
+            numbers = pd.Series([np.nan if value == "" else value for value in stored], table.cells.index, float)
+            table.cells[name] = numbers.convert_dtypes()
 
 
 def _hits(row: Iterable[object], wanted: set[str]) -> int:

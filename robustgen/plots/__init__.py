@@ -1,5 +1,6 @@
 """Plots for notebooks, in the style of scikit-learn's displays, and the HTML report."""
 
+from robustgen.plots.bounds import ContinuityDisplay, WorstCaseDisplay
 from robustgen.plots.displays import (
     LabelIssuesDisplay,
     NoiseByClassDisplay,
@@ -9,9 +10,11 @@ from robustgen.plots.displays import (
 from robustgen.plots.report import write_report
 
 __all__ = [
+    "ContinuityDisplay",
     "LabelIssuesDisplay",
     "NoiseByClassDisplay",
     "TrainingCurveDisplay",
     "TransitionMatrixDisplay",
+    "WorstCaseDisplay",
     "write_report",
 ]

@@ -1,5 +1,6 @@
 """Plots of a fitted model's label noise and training, in the style of scikit-learn's displays."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -20,12 +21,24 @@ class _Display:
         return ax
 
 
+class _ModelDisplay(_Display, ABC):
+    _reads: tuple[str, ...] = ("label_issues_",)  # The model's attributes that the constructor takes.
+
+    @classmethod
+    def from_estimator(cls, model: Any, ax: Any = None) -> Self:
+        """Plot a fitted model on `ax`, or on a new figure."""
+        return cls(*(getattr(model, name) for name in cls._reads)).plot(ax)
+
+    @abstractmethod
+    def plot(self, ax: Any = None) -> Self: ...
+
+
 def _name_ticks(axis: Any, classes: Sequence[object]) -> None:
     step = len(classes) // 40 + 1
     axis.set_ticks(range(0, len(classes), step), [str(name) for name in classes[::step]], parse_math=False)
 
 
-class TransitionMatrixDisplay(_Display):
+class TransitionMatrixDisplay(_ModelDisplay):
     """The estimated chance that a row of each true class (rows) was given each label (columns).
 
     Examples
@@ -36,13 +49,10 @@ class TransitionMatrixDisplay(_Display):
     ['90%', '10%', '30%', '70%']
     """
 
+    _reads = ("transition_matrix_", "classes_")
+
     def __init__(self, matrix: Any, classes: Any) -> None:
         self.matrix, self.classes = np.asarray(matrix), list(classes)
-
-    @classmethod
-    def from_estimator(cls, model: Any, ax: Any = None) -> Self:
-        """Plot `model.transition_matrix_`."""
-        return cls(model.transition_matrix_, model.classes_).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on `ax`, or on a new figure."""
@@ -63,7 +73,7 @@ def noise_by_class(issues: pd.DataFrame) -> pd.DataFrame:
     return summary.sort_values("wrong", ascending=False, kind="stable")
 
 
-class NoiseByClassDisplay(_Display):
+class NoiseByClassDisplay(_ModelDisplay):
     """The estimated share of wrong labels among the rows that were given each label.
 
     Parameters
@@ -75,11 +85,6 @@ class NoiseByClassDisplay(_Display):
     def __init__(self, issues: pd.DataFrame) -> None:
         self.summary = noise_by_class(issues)
 
-    @classmethod
-    def from_estimator(cls, model: Any, ax: Any = None) -> Self:
-        """Plot the noise in the labels that `model` was fitted on."""
-        return cls(model.label_issues_).plot(ax)
-
     def plot(self, ax: Any = None) -> Self:
         """Draw the 30 noisiest labels on `ax`, or on a new figure."""
         ax = self._axes(ax, xlabel="Estimated share of wrong labels (%)", ylabel="Given label")
@@ -89,7 +94,7 @@ class NoiseByClassDisplay(_Display):
         return self
 
 
-class LabelIssuesDisplay(_Display):
+class LabelIssuesDisplay(_ModelDisplay):
     """A histogram of each label's chance of being wrong, with the flagged rows apart.
 
     Parameters
@@ -100,11 +105,6 @@ class LabelIssuesDisplay(_Display):
 
     def __init__(self, issues: pd.DataFrame) -> None:
         self.issues = issues[issues["given"].notna()]
-
-    @classmethod
-    def from_estimator(cls, model: Any, ax: Any = None) -> Self:
-        """Plot `model.label_issues_`."""
-        return cls(model.label_issues_).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on `ax`, or on a new figure."""
@@ -123,16 +123,13 @@ def loss_curves(history: Sequence[dict[str, float]]) -> dict[str, pd.Series]:
     return {name: curve.dropna() for name, curve in frame.items() if name != "seconds" and curve.notna().any()}
 
 
-class TrainingCurveDisplay(_Display):
+class TrainingCurveDisplay(_ModelDisplay):
     """Each player's loss against the step, for any model with a ``history_``."""
+
+    _reads = ("history_",)
 
     def __init__(self, history: Sequence[dict[str, float]]) -> None:
         self.curves = loss_curves(history)
-
-    @classmethod
-    def from_estimator(cls, model: Any, ax: Any = None) -> Self:
-        """Plot `model.history_`."""
-        return cls(model.history_).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on `ax`, or on a new figure."""

@@ -158,15 +158,23 @@ def test_a_folder_of_images(tmp_path):
     assert (tmp_path / "run/report.html").read_text("utf-8").count("data:image/jpeg") == 20
 
 
-def test_a_config_compares_and_its_saved_copy_repeats_it(tmp_path, capsys):
-    (tmp_path / "c.yaml").write_text(
-        "task: classify\ndata: {name: wine}\ncorrupt: {rate: 0.2}\nmodel: {steps: 60}\ncompare: [plain, cleanlab]\n"
-    )
+def test_the_demo_beats_plain_training(capsys):
+    command("demo")
+    scores = {name: float(score) for score, name in re.findall(r"(\d+\.\d)%  (.+)", capsys.readouterr().out)}
+    assert [name.split()[0] for name in scores] == ["robustgen", "the"] + ["cleanlab"] * 3
+    assert scores["robustgen"] > max(94, scores["the same network, trained plainly"])
+
+
+def test_a_saved_config_repeats_the_run(tmp_path):
+    (tmp_path / "c.yaml").write_text("task: classify\ndata: {name: wine}\ncorrupt: {rate: 0.2}\nmodel: {steps: 30}\n")
     command("run", tmp_path / "c.yaml", "--out", tmp_path / "a")
-    scores = re.findall(r"(\d+\.\d)%  (.+)", capsys.readouterr().out)
-    assert [name.split()[0] for _, name in scores] == ["robustgen", "the"] + ["cleanlab"] * 3
-    assert all(float(score) > 70 for score, _ in scores)
-    saved = (tmp_path / "a/config.yaml").read_text().replace("- cleanlab\n", "")
-    (tmp_path / "c.yaml").write_text(saved)
-    command("run", tmp_path / "c.yaml", "--out", tmp_path / "b")
+    command("run", tmp_path / "a/config.yaml", "--out", tmp_path / "b")
     assert read(tmp_path / "a/label_issues.csv").equals(read(tmp_path / "b/label_issues.csv"))
+
+
+def test_a_model_saved_from_python_reads_files(tmp_path):
+    table, codes = customers(90, 3)
+    robustgen.RobustClassifier(steps=60).fit(table[["shop"]], codes).save(tmp_path / "model.safetensors")
+    (tmp_path / "new.csv").write_text("shop\n3\n01\n")
+    command("predict", tmp_path, tmp_path / "new.csv", "--out", tmp_path / "out.csv")
+    assert list(read(tmp_path / "out.csv")["prediction"]) == ["2", "0"]

@@ -130,6 +130,14 @@ def test_a_failed_run_leaves_the_earlier_one(tmp_path, failure):
     assert contents(tmp_path) == {"config.yaml": "new", "notes.txt": "mine"}
 
 
+def test_two_runs_at_once_do_not_overwrite_each_other(tmp_path):
+    with pytest.raises(FileExistsError, match="Another run"), run_folder(tmp_path) as slow:
+        (slow / "config.yaml").write_text("slow")
+        with run_folder(tmp_path) as quick:
+            (quick / "config.yaml").write_text("quick")
+    assert contents(tmp_path) == {"config.yaml": "quick"}
+
+
 def test_only_rank_zero_writes_and_prints(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("RANK", "1")
     with run_folder(tmp_path / "run") as folder:

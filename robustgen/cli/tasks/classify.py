@@ -91,7 +91,9 @@ def run(config: Config, folder: Path) -> None:
     from robustgen.estimators.classifier import RobustClassifier
 
     backbone = None if config.model.backbone == "none" else config.model.backbone
-    model = RobustClassifier(**config.model.model_dump() | {"backbone": backbone}, random_state=config.seed)
+    model = RobustClassifier(
+        **config.model.model_dump(exclude={"backbone"}), backbone=backbone, random_state=config.seed
+    )
     start = time.perf_counter()
     with warnings.catch_warnings(record=True) as caught:
         model.fit(X, y, **{name: take(values, train) for name, values in data.extras.items()})
@@ -99,7 +101,7 @@ def run(config: Config, folder: Path) -> None:
     for warning in caught:
         data.notes.append(str(warning.message))
         say(f"warning: {warning.message}", error=True)
-    if not is_leader():
+    if not is_leader() and "plain" not in config.compare:  # Every process takes part in training that rival.
         return
     model.file_layout_ = data.layout
     model.save(folder / "model.safetensors")
@@ -147,7 +149,7 @@ def _understood(model: Any, data: Loaded) -> dict[str, str]:
     """How each column of a table was read and used, or how images were."""
     roles = model.encoder_.describe() | data.roles
     if not data.layout:
-        return {"all": roles["X"]} if "X" in roles else {}
+        return {"every row": roles["X"]} if "X" in roles else {}
     for name, (kind, spelling) in data.layout["types"].items():
         if kind == "date" and spelling:
             roles[name] += f" ({spelling})"
