@@ -18,11 +18,13 @@ def advance(x: Tensor, gradient: Tensor, length: Tensor | float) -> Tensor:
     return x + length * gradient / row_norms(gradient).clamp_min(1e-30)
 
 
-def ascent(scored: Scored, first_step: float, n_steps: int = 14) -> tuple[np.ndarray, np.ndarray]:
+def ascent(scored: Scored, n_steps: int = 12) -> tuple[np.ndarray, np.ndarray]:
     """Walk each row uphill in steps that double. Returns losses and distances, ``(n_rows, 1 + n_steps)``."""
     found = []
     for start, codes in scored.batches():
         x, path = start, []
+        # The first step takes about half a nat off the row's margin.
+        first_step = 0.5 / row_norms(scored.gradient(_deficit, x, codes)[2]).clamp_min(1e-12)
         for step in range(1 + n_steps):
             logits, _, gradient = scored.gradient(_deficit, x, codes)
             path.append(torch.stack([row_losses(logits, codes), row_norms(x - start).flatten()]))

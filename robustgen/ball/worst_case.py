@@ -75,8 +75,7 @@ class Adversary:
 
     @cached_property
     def _ascent(self) -> tuple[np.ndarray, np.ndarray]:
-        # The first step changes no margin by more than 1.
-        return attack.ascent(self.scored, 1 / (self.slopes.max() or 1))
+        return attack.ascent(self.scored)
 
     def _result(
         self, what: str, value: float, radius: float, lower: float | None, observed: float, **more: Any

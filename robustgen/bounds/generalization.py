@@ -65,7 +65,7 @@ def generalization_bound(
             note = "The model's encoder may have been fitted on these rows, which the theorem does not cover."
     if value >= 1:
         needed = math.log10(110) + log_r / math.log(100)
-        note = f"With these norms the theorem needs a margin fit on over 10^{needed:.1f} rows. Use certify instead."
+        note = f"At this complexity the bound needs over 10^{needed:.1f} rows and a small ramp loss. Use certify."
     return Certificate(
         "error rate on the given labels" if tail is None else f"chance of a ramp loss of at least {tail:g}",
         value,
@@ -102,10 +102,10 @@ def _complexity(scored: Scored, margin: float) -> tuple[float, float]:
     powers = np.ceil(np.log2(np.maximum([spectral, row_norms], 2.0**-30)))
     squares = sum(float(x.double().square().sum()) for x in scored.inputs()) + constant * scored.n_rows
     width = n_members * (max(layer.width for chain in chains for layer in chain) + constant)
-    log_r = log_complexity(*2**powers, math.sqrt(squares) or 1.0, width, margin) + 2 * log_fixed
+    log_r = log_complexity(2 ** powers[0], 2 ** powers[1], math.sqrt(squares) or 1.0, width, margin) + 2 * log_fixed
     return log_r, -float(math.log(2) * (1 + np.abs(powers).sum()) + math.log(3) * powers.size)
 
 
 def _gain(layer: Layer) -> float:
     """The Lipschitz constant of ``(x, t) ↦ (layer(x) + (t − 1)·layer(0), t)``, which has no offset."""
-    return float(np.linalg.norm([[layer.gain, float(layer.at_zero.norm())], [0, 1]], 2))
+    return float(np.linalg.norm([[layer.gain, float(layer.at_zero.norm())], [0.0, 1.0]], 2))

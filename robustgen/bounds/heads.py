@@ -21,9 +21,9 @@ def last_layer(scored: Scored) -> tuple[np.ndarray, np.ndarray]:
         for x in scored.inputs():
             with torch.no_grad():
                 run.run(x)
-            if (layer := dense(run, last)) is None:
-                raise ValueError(f"The network must end in a linear layer, not in {last.name}.")
-            parts.append(as_array(run.env[last.args[0]]))
+            parts.append(as_array(run.env[last.all_input_nodes[0]]))
+        if (layer := dense(run, last)) is None:
+            raise ValueError(f"The network must end in a linear layer, not in {last.name}.")
         features.append(np.concatenate(parts))
         weights.append(as_array(layer[0]).T)
         if layer[1] is not None:

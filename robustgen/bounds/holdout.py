@@ -64,6 +64,7 @@ def certify(
         notes.append("Nothing is assumed about the noise, so this is not a bound on clean error.")
     else:
         value = noise.clean_error(evidence)
+        notes.append("The observed error is against the given labels.")
         if value < 0:
             value = 1.0
             notes.append("The data contradict the assumption: the model is wrong less often than that noise allows.")
@@ -107,12 +108,12 @@ def certify_audit(model: Any, X: Any, y: Any, delta: float = 0.05) -> Certificat
 
 
 def _evidence(model: Any, X: Any, y: Any, delta: float) -> Evidence:
-    y = as_array(y)
+    y, classes = as_array(y), getattr(model, "classes_", None)
     if isinstance(model, nn.Module) and not hasattr(model, "predict"):
         logits = Scored(model, X).logits
         classes, predicted = np.arange(logits.shape[1]), logits.argmax(1)
     else:
-        classes, predicted = getattr(model, "classes_", None), as_array(model.predict(X))
+        predicted = as_array(model.predict(X))
     if y.shape != predicted.shape or y.ndim != 1:
         raise ValueError(f"Expected one label for each prediction, got shapes {y.shape} and {predicted.shape}.")
     labelled = ~pd.isna(y)
@@ -126,5 +127,5 @@ def _evidence(model: Any, X: Any, y: Any, delta: float) -> Evidence:
 
 
 def _is_own_estimate(noise: Noise, model: Any) -> bool:
-    estimates = [getattr(model, name, None) for name in ("noise_rate_", "transition_matrix_")]
+    estimates = [getattr(model, name) for name in ("noise_rate_", "transition_matrix_") if hasattr(model, name)]
     return any(np.any(stated) and np.array_equal(stated, own) for stated in vars(noise).values() for own in estimates)

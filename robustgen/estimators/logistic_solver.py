@@ -69,7 +69,7 @@ def _softmax(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _above_level(points: np.ndarray) -> np.ndarray:
     """Shift each column so that its positive part sums to 1, which is its projection on the simplex (Michelot)."""
     level, n_kept = points.max(0) - 1, -1
-    while n_kept != (n_kept := np.count_nonzero(kept := points > level)):
+    while n_kept != (n_kept := int(np.count_nonzero(kept := points > level))):
         level = np.maximum(level, (_dot(kept, points) - 1) / kept.sum(0))
     return points - level
 
@@ -171,8 +171,8 @@ class _Point:
         The Newton decrement would not do for the second: it includes the smoothing's stiffness, and so looks small
         far from the optimum.
         """
-        # The Lagrangian is linear in t, which by now is within about a tenth of its final value.
-        unfinished = gradient @ self._inverse(1e-4, math.inf)(gradient) + abs(gradient[-1]) * self.t / 10
+        # The Lagrangian is linear in t, so its slope there counts for as far as t may still move.
+        unfinished = gradient @ self._inverse(1e-4, math.inf)(gradient) + abs(gradient[-1]) * (self.t / 10 + 0.01)
         return self.regret + self.round.barrier, unfinished
 
 

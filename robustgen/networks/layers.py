@@ -82,6 +82,10 @@ def layers(network: nn.Module, example: Tensor) -> list[Layer]:
         # A final log-softmax changes no difference between logits.
         if not (node is nodes[-1] and _kind(run, node) == "logsoftmax" and _options(run, node, "dim")["dim"] != 0):
             found += _measure(run, node, previous, name)
+        if len(found) > 1 and found[-1].matrix is not None and found[-2].matrix is not None:
+            # Dense layers in a row are one layer, whose norm is less than the product of theirs.
+            first, second, offset = found[-2].matrix, found[-1].matrix, found[-1].at_zero
+            found[-2:] = [_dense_layer(second @ first, found[-2].at_zero @ second.T + offset)]
         chain.add(previous := node)
     if output.args != (previous,):
         raise ValueError(f"{type(network).__name__} must return one tensor of logits.")
@@ -115,14 +119,13 @@ def _measure(run: fx.Interpreter, node: fx.Node, source: fx.Node, name: str) -> 
         args, kwargs = run.fetch_args_kwargs_from_env(node)
         return getattr(run, node.op)(node.target, (value.clone(), *args[1:]), kwargs)
 
-    gain = rows = matrix = None
+    gain = rows = None
     if kind in _SLOPES:
         gain = _SLOPES[kind]
     elif kind in ("leakyrelu", "elu"):
         gain = max(1.0, abs(options.get("negative_slope", options.get("alpha", 1.0))))
     elif (weights := dense(run, node)) and x.ndim == 2:
-        matrix = weights[0].double()
-        gain, rows = _spectral(matrix), float(matrix.norm(dim=1).sum())
+        return [_dense_layer(weights[0].detach().double(), step(torch.zeros_like(x)).double())]
     elif kind == "conv" and options.get("padding_mode") == "zeros":
         # The layer unfolds its input into patches and multiplies each by the flattened kernel.
         kernel = _options(run, node, "weight")["weight"].double().flatten(1)
@@ -139,7 +142,11 @@ def _measure(run: fx.Interpreter, node: fx.Node, source: fx.Node, name: str) -> 
         gain, rows = float(slopes.max()), float(slopes.sum())
     if gain is None:
         raise ValueError(f"Cannot bound the layer {name}: it has no proved Lipschitz constant here.")
-    return [Layer(gain, max(x.numel(), y.numel()), step(torch.zeros_like(x)).double(), rows, matrix)]
+    return [Layer(gain, max(x.numel(), y.numel()), step(torch.zeros_like(x)).double(), rows)]
+
+
+def _dense_layer(matrix: Tensor, bias: Tensor) -> Layer:
+    return Layer(_spectral(matrix), max(matrix.shape), bias, float(matrix.norm(dim=1).sum()), matrix)
 
 
 def _spectral(matrix: Tensor) -> float:

@@ -81,7 +81,7 @@ def test_attacks_reach_the_exact_bound_of_a_linear_model(n_classes):
     y = np.array(list("abcd"))[(X[:, :n_classes] + 0.3 * rng.normal(size=(200, n_classes))).argmax(1)]
     model, ball = LogisticRegression().fit(X, y), WassersteinBall(0.05)
     scored, loss, error = Scored(model, X, y), ball.worst_case_loss(model, X, y), ball.worst_case_error(model, X, y)
-    assert 0.99 * loss.value <= duals.best_mixture(*attack.ascent(scored, 1.0), 0.05) <= loss.value + 1e-9
+    assert 0.99 * loss.value <= duals.best_mixture(*attack.ascent(scored), 0.05) <= loss.value + 1e-9
     assert 0.95 * error.value <= duals.worst_error(attack.boundary_distances(scored), 0.05) <= error.value
     assert ball.worst_case_loss(model, sparse.csr_array(X), y).value == approx(loss.value)
 

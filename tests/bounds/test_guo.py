@@ -111,7 +111,7 @@ def test_biases_and_members_are_covered_by_one_explicit_network():
 
 
 def test_deep_and_convolutional_networks_do_not_overflow():
-    deep = nn.Sequential(*(linear([[1e5, 0.0], [0.0, 1.0]]) for _ in range(40)))
+    deep = nn.Sequential(*[linear([[1e5, 0.0], [0.0, 1.0]]), nn.ReLU()] * 40)
     assert bounds.generalization_bound(deep, [[0.0, 1.0]], [1]).details["log_complexity"] > math.log(1e308)
     images = nn.Sequential(
         nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(8, 2)

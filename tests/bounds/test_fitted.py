@@ -1,0 +1,66 @@
+"""The bounds on fitted `RobustClassifier`s."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression
+
+from robustgen import RobustClassifier, RobustLogisticRegression, WassersteinBall, bounds, load
+from robustgen.ball.scored import Scored
+from robustgen.bounds.heads import last_layer
+
+X, Y = load_digits(return_X_y=True)
+
+
+@pytest.fixture(scope="module", params=[(64,), (8, 8)], ids=["table", "images"])
+def fitted(request):
+    rows = X[:800].reshape(-1, *request.param)
+    return RobustClassifier(steps=60, backbone=None).fit(rows[:700], Y[:700]), rows[:700], rows[700:], Y[700:800]
+
+
+def test_the_default_networks_are_covered(fitted):
+    model, _, held, y = fitted
+    for bound in (model.ball_.worst_case_loss(model, held, y), model.ball_.worst_case_error(model, held, y)):
+        assert bound.observed < bound.lower <= bound.value and bound.space == model.ball_.space
+    assert bound.observed == approx(1 - model.score(held, y))
+    assert bounds.generalization_bound(model, held, y).vacuous
+    assert bounds.robustness_gap(model, held, y).status == "estimate"
+    features, head = last_layer(scored := Scored(model, held))
+    assert features @ head == approx(scored.logits, abs=1e-3)
+
+
+def test_a_saved_model_still_refuses_its_training_rows(fitted, tmp_path):
+    model, train, held, y = fitted
+    model.save(tmp_path / "model")
+    loaded, rows = load(tmp_path / "model"), np.random.default_rng(0).permutation(700)[:50]
+    assert bounds.certify(loaded, held, y).value == bounds.certify(model, held, y).value < 1
+    with pytest.raises(ValueError, match="training data"):
+        bounds.certify(loaded, train[rows], Y[rows])
+
+
+def test_the_lipschitz_classifier_has_a_tight_certificate(tmp_path):
+    model = RobustClassifier(classifier=bounds.LipschitzClassifier, steps=200).fit(X[:1000], Y[:1000])
+    model.save(tmp_path / "model")
+    bound = WassersteinBall(0.05).worst_case_error(load(tmp_path / "model"), X[1000:1300], Y[1000:1300])
+    assert bound.observed < 0.15 and bound.lower <= bound.value < bound.lower + 0.05 < 0.5
+
+
+def test_a_scikit_learn_classifier_is_certified_but_has_no_network():
+    model = RobustClassifier(classifier=LogisticRegression(), steps=20).fit(X[:300], Y[:300])
+    assert bounds.certify(model, X[300:], Y[300:]).value < 0.4
+    with pytest.raises(TypeError, match="needs a torch module"):
+        model.ball_.worst_case_loss(model, X[:9], Y[:9])
+
+
+def test_the_game_approaches_the_exact_linear_optimum():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(1000, 5))
+    y = rows @ [1, -1, 0.5, 0, 0] + rng.logistic(size=1000) > 0
+    game = RobustClassifier(0.1, math.inf, rectify=False, mixup=False, classifier=lambda s, k: torch.nn.Linear(*s, k))
+    played = game.fit(rows, y).ball_.worst_case_loss(game, rows, y).value
+    best = RobustLogisticRegression(0.1, math.inf).fit(game.encode(rows)[:].numpy(), y).worst_case_loss_
+    assert best - 1e-5 <= played <= 1.05 * best
