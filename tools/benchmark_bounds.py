@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from scipy import stats
+from scipy import sparse, stats
 from sklearn.preprocessing import StandardScaler
 
 from robustgen import RobustClassifier, RobustLogisticRegression, WassersteinBall, bounds
@@ -54,12 +54,15 @@ def speed(folder):
 
 
 def scale(folder):
-    """RobustLogisticRegression on a million correlated rows."""
+    """RobustLogisticRegression on a million correlated rows, and on wide sparse ones."""
     rng = np.random.default_rng(0)
     X = rng.standard_normal((10**6, 50)) @ (np.eye(50) + 0.15 * rng.standard_normal((50, 50)))
     for n_classes in (2, 10):
         y = (0.3 * X @ rng.normal(size=(50, n_classes)) + rng.gumbel(size=(len(X), n_classes))).argmax(1)
         print(f"{X.shape}, {n_classes} classes: {timed(RobustLogisticRegression().fit, X, y)[1]:.1f} s")
+    X = sparse.random(20_000, 50_000, density=0.001, format="csr", random_state=rng)
+    y = (X @ rng.normal(size=(50_000, 3))).argmax(1)
+    print(f"sparse {X.shape}, 3 classes: {timed(RobustLogisticRegression().fit, X, y)[1]:.1f} s")
 
 
 def holdout(folder):

@@ -191,6 +191,8 @@ def _network(model: Any) -> nn.Module:
         return model.network_
     if not all(hasattr(model, name) for name in ("coef_", "intercept_", "classes_")):
         raise TypeError(f"This bound needs a torch module, or a fitted network or linear model; got {model!r}.")
+    if hasattr(model, "decision_function_shape") and len(model.classes_) > 2:
+        raise TypeError(f"{model!r} votes between pairs of classes, so its coefficients do not give logits.")
     weight = torch.tensor(np.atleast_2d(model.coef_), dtype=torch.float64)
     network = nn.Linear(weight.shape[1], len(weight), device="meta")
     network.weight = nn.Parameter(weight)

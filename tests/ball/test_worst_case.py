@@ -9,6 +9,7 @@ from scipy import optimize, sparse, stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
@@ -144,6 +145,8 @@ def test_bad_input_is_named():
         ball.worst_case_loss(unit_slope(), X4, [1])
     with pytest.raises(TypeError, match="needs a torch module"):
         ball.worst_case_loss(DecisionTreeClassifier().fit(X4, Y4), X4, Y4)
+    with pytest.raises(TypeError, match="pairs of classes"):
+        ball.worst_case_error(SVC(kernel="linear").fit(X4, [0, 1, 2, 2]), X4, [0, 1, 2, 2])
 
 
 def test_the_plot_draws_both_bounds():
