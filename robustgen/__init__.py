@@ -8,17 +8,18 @@ __version__ = "0.1.0"
 # Names resolve on first use, so that `robustgen --help` does not wait for torch.
 _HOMES = {
     "ADDAClassifier": "estimators.adda",
+    "AdaGAN": "estimators.ensembles",
     "Certificate": "core.certificate",
     "GAN": "estimators.gan",
     "RobustClassifier": "estimators.classifier",
     "RobustLogisticRegression": "estimators.linear",
     "WassersteinBall": "ball",
     "discrepancy": "distances",
-    "edgan": "ensembles",
+    "edgan": "estimators.ensembles",
     "find_label_issues": "estimators.issues",
     "load": "estimators.storage",
 }
-_MODULES = ("bounds", "plots")
+_MODULES = ("bounds", "ensembles", "plots")
 __all__ = [*_HOMES, *_MODULES]
 
 

@@ -1,4 +1,4 @@
-"""Generators for tables and images, and the critic for images."""
+"""Generators and critics for tables and images."""
 
 import math
 from itertools import pairwise
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from robustgen.core.processes import batch_mean, world
 from robustgen.core.stored import storable
-from robustgen.networks.dense import beside, mlp
+from robustgen.networks.dense import DenseCritic, beside, mlp
 
 # Table 6 of Adlam et al. (2019), as (channels, stride). Its generator is `ConvGenerator` at width 64.
 PAPER_CRITIC = ((64, 1), (64, 2), (128, 1), (128, 2), (512, 1))
@@ -58,7 +58,7 @@ class Generator(nn.Module):
         free = self.unbounded(beside(noise, labels)).to(self.low.dtype)
         return torch.addcmul((self.low + self.high) / 2, free.tanh(), (self.high - self.low) / 2)
 
-    def unbounded(self, code: Tensor) -> Tensor:
+    def unbounded(self, noise: Tensor) -> Tensor:
         raise NotImplementedError
 
 
@@ -72,8 +72,27 @@ class DenseGenerator(Generator):
         super().__init__(shape, noise_size)
         self.layers = mlp(noise_size + n_classes, *hidden, math.prod(shape), activation=nn.LeakyReLU)
 
-    def unbounded(self, code: Tensor) -> Tensor:
-        return self.layers(code).unflatten(1, self.shape)
+    def unbounded(self, noise: Tensor) -> Tensor:
+        return self.layers(noise).unflatten(1, self.shape)
+
+
+@storable
+class WaveCritic(DenseCritic):
+    """A dense critic that also sees sines of random projections, as a plain one learns fine structure slowly."""
+
+    frequencies: Tensor
+    phases: Tensor
+
+    def __init__(self, shape: tuple[int, ...], n_classes: int = 0, n_outputs: int = 1, n_waves: int = 32) -> None:
+        width = math.prod(shape)
+        super().__init__((width + n_waves,), n_classes, n_outputs)
+        self.register_buffer("frequencies", 3 * torch.randn(width, n_waves) / math.sqrt(width))
+        self.register_buffer("phases", 2 * math.pi * torch.rand(n_waves))
+
+    def forward(self, x: Tensor, labels: Tensor | None = None) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            waves = torch.addmm(self.phases, x.flatten(1), self.frequencies).sin()
+        return super().forward(beside(x, waves), labels)
 
 
 @storable
@@ -93,8 +112,8 @@ class ConvGenerator(Generator):
         with torch.no_grad():  # One label among many noise coordinates would go unheard for a long time.
             self.dense.weight[:, noise_size:] *= math.sqrt(noise_size)
 
-    def unbounded(self, code: Tensor) -> Tensor:
-        x = self.dense(code).view(len(code), *self.sizes[0], -1).permute(0, 3, 1, 2)
+    def unbounded(self, noise: Tensor) -> Tensor:
+        x = self.dense(noise).view(len(noise), *self.sizes[0], -1).permute(0, 3, 1, 2)
         for block, (height, width) in zip(self.blocks, self.sizes[1:], strict=True):
             x = block(x)[..., :height, :width]
         return self.last(x)

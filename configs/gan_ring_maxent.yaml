@@ -1,0 +1,6 @@
+# The Maxent-regularised DGAN: an entropy bonus widens the modes.
+task: gan
+data:
+  name: ring
+model:
+  maxent: 0.005

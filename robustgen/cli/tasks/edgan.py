@@ -1,0 +1,61 @@
+"""The ``edgan`` task: Tables 4 and 5 and Figure 7 of Adlam et al. (2019)."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from robustgen.cli.config import Data, Experiment, OneOrMore
+from robustgen.cli.output import say, write_metrics
+from robustgen.cli.tasks.gan import SCORED_ROWS, Model, picture, reference, scores
+
+
+class Config(Experiment):
+    data: Data
+    n_components: PositiveInt = 10
+    features: Annotated[tuple[Literal["fourier", "raw", "classifier"], ...], OneOrMore, Field(min_length=1)] = (
+        "fourier",
+    )
+    model: Model = Model(distance="js", candidates=1)
+
+
+def run(config: Config, folder: Path) -> None:
+    """Boost GANs with AdaGAN and reweight them with EDGAN. The first of the features gives the saved mixture."""
+    data = config.data.load(config.seed)
+
+    from robustgen import GAN, AdaGAN, RobustClassifier, edgan
+
+    embeddings: dict[str, Any] = {"fourier": "fourier", "raw": None}
+    if "classifier" in config.features:
+        embeddings["classifier"] = RobustClassifier(device=config.model.device, random_state=config.seed).fit(
+            data.X, data.y
+        )
+    gans = (
+        AdaGAN(GAN(**config.model.model_dump()), config.n_components, random_state=config.seed).fit(data.X).generators_
+    )
+    real, encoder = reference(data, config.seed), gans[0].encoder_
+    # EDGAN takes arrays and tables, so a Dataset's images are read through the encoder.
+    known = data.X if hasattr(data.X, "shape") else encoder.inverse(encoder.read(data.X)[:: 1 + len(data.X) // 10_000])
+
+    samples, records = {"GAN 1": gans[0].sample(SCORED_ROWS)}, []
+    for size in sorted({math.ceil(len(gans) / 2), len(gans)}):
+        for name in reversed(config.features):
+            mixture = edgan(known, gans[:size], embeddings[name], random_state=config.seed)
+            say(f"EDGAN {size} on {name} features: weights {mixture.weights.round(3)}, gap {mixture.gap:.1g}")
+            found = {"weights": mixture.weights, "discrepancy": mixture.discrepancy, "gap": mixture.gap}
+            records.append({"features": name, **found, "bound": mixture.bound.to_dict()})
+        mixture.save(folder / "model.safetensors")
+        samples[f"EDGAN {size}"] = mixture.sample(SCORED_ROWS)
+        mixture.weights = np.full(size, 1 / size)  # AdaGAN's own mixture of its first components.
+        samples[f"AdaGAN {size}"] = mixture.sample(SCORED_ROWS)
+
+    samples = dict(sorted(samples.items(), key=lambda item: item[0].startswith("EDGAN")))
+    for title, rows in samples.items():
+        records.append({"mixture": title, **(figures := scores(encoder, real, rows))})
+        say(f"  {title:10}" + "".join(f"  {name} {value:8.3f}" for name, value in figures.items()))
+    panels = [*samples.items()]
+    panels.insert(len(panels) // 2 + 1, ("Data", real))
+    picture(folder / "samples.png", encoder, real, dict(panels))
+    write_metrics(folder, records)

@@ -1,0 +1,245 @@
+"""A classifier for a domain that has no labels, from one whose labels are partly wrong."""
+
+import copy
+import math
+import os
+import time
+import warnings
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.utils import Tags, check_scalar
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from robustgen.bounds.transfer import adaptation_bound
+from robustgen.core.certificate import Certificate
+from robustgen.core.game import Sample
+from robustgen.core.model import Rows, chunks
+from robustgen.core.random import Random, seeded
+from robustgen.core.stored import storable
+from robustgen.data.augment import augment
+from robustgen.data.encoding import fit_encoder
+from robustgen.distances import DISTANCES
+from robustgen.engine import Pace, Runtime, train
+from robustgen.estimators.classifier import RobustClassifier
+from robustgen.estimators.runtime import runtime_for
+from robustgen.estimators.shift import MAX_ROWS, collapse, measure_shift
+from robustgen.estimators.storage import Saveable
+from robustgen.estimators.targets import codes_of
+from robustgen.estimators.teacher import Teacher
+from robustgen.games.adda import ADDAGame
+from robustgen.networks.dense import DenseCritic
+
+MIN_TARGET_ROWS = 10
+MAX_TARGET_ROWS = 20_000  # More are subsampled, since finding neighbours takes quadratic time.
+
+
+@storable
+class ADDAClassifier(Saveable, ClassifierMixin, BaseEstimator):
+    """Adversarial discriminative domain adaptation (Tzeng et al., 2017), after a robust fit to the source.
+
+    It fits a `RobustClassifier` to the source, moves a copy of its encoder until a critic cannot tell target features
+    from source features, and predicts the target with that copy. It never sees a target label.
+
+    Parameters
+    ----------
+    distance : {"js", "wasserstein", "discrepancy"}
+    self_training : bool
+        Our extension: also train on guessed target labels, and align class with class. False is plain ADDA.
+    rescale : bool
+        Our extension: detect a target in other units, and convert it. Turn this off if the target is a selection of
+        the same population, such as older patients, which can look the same as an offset.
+    source : RobustClassifier, optional
+        The settings of the first stage. Its device, time, checkpoint and seed are replaced by those given here.
+    steps : int or "auto"
+        Of the adaptation, and of the first stage unless `source` is given.
+    max_time : float, optional
+        Seconds for both stages.
+    device, checkpoint, verbose, random_state
+        As for `RobustClassifier`.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    source_model_ : RobustClassifier
+        The first stage, unchanged. It predicts source rows, and has their ``label_issues_``.
+    adapted_ : bool
+        False if `network_` is still the source's: adaptation collapsed, or no shift was left to adapt to.
+    rescaled_ : bool
+    encoder_, network_, history_
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> recalibrated = 3 * X[1::2] + 10
+    >>> model = ADDAClassifier(steps=100).fit(X[::2], y[::2], X_target=recalibrated)
+    >>> model.rescaled_, bool(model.score(recalibrated, y[1::2]) > 0.9)
+    (True, True)
+    """
+
+    def __init__(
+        self,
+        distance: str = "js",
+        *,
+        self_training: bool = True,
+        rescale: bool = True,
+        source: RobustClassifier | None = None,
+        steps: int | str = "auto",
+        max_time: float | None = None,
+        device: str = "auto",
+        checkpoint: str | os.PathLike[str] | None = None,
+        verbose: bool | str = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.distance, self.self_training, self.rescale, self.source = distance, self_training, rescale, source
+        self.steps, self.max_time, self.device = steps, max_time, device
+        self.checkpoint, self.verbose, self.random_state = checkpoint, verbose, random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        return RobustClassifier().__sklearn_tags__()
+
+    def fit(self, X: Any, y: Any = None, X_target: Any = None) -> Self:
+        """Learn from the labelled source `X`, `y` and the unlabelled `X_target`, which has the same form as `X`."""
+        if self.distance not in DISTANCES:
+            raise ValueError(f"distance must be one of {[*DISTANCES]}, got {self.distance!r}.")
+        if self.steps != "auto":
+            check_scalar(self.steps, "steps", Integral, min_val=1)
+        source = clone(self.source or RobustClassifier(steps=self.steps))
+        if source.classifier is not None:
+            raise ValueError("ADDA splits the default network into encoder and head, so source takes no classifier.")
+        # A quick encoder checks the target now, so that a mistake in it does not cost the whole first stage.
+        if X_target is not None and len(fit_encoder(X, backbone=None).read(X_target)) < MIN_TARGET_ROWS:
+            raise ValueError(f"X_target needs at least {MIN_TARGET_ROWS} rows.")
+        started, shared = time.perf_counter(), ("device", "checkpoint", "verbose", "random_state")
+        source.set_params(max_time=self.max_time and self.max_time / 2, **{key: getattr(self, key) for key in shared})
+        source.fit(X, y)
+        if X_target is None:
+            warnings.warn("No X_target was given, so this is the source model.", stacklevel=2)
+            fitted: tuple[Any, Any, list[Any]] = source.encoder_, source.network_, []
+        else:
+            fitted = self._adapt(source, X, X_target, time.perf_counter() - started)
+        self.encoder_, self.network_, history = fitted
+        self.source_model_, self.classes_ = source, source.classes_
+        self.adapted_, self.rescaled_ = self.network_ is not source.network_, self.encoder_ is not source.encoder_
+        self.history_ = source.history_ + [row | {"step": row["step"] + source.history_[-1]["step"]} for row in history]
+        return self
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.source_model_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return self.source_model_.feature_names_in_
+
+    def encode(self, X: Any) -> Rows:
+        """Target rows as `network_` takes them."""
+        check_is_fitted(self)
+        return self.source_model_.geometry_.stretch(self.encoder_.transform(X))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Class probabilities for target rows. Without target labels, they cannot be calibrated."""
+        rows = self.encode(X)
+        with torch.no_grad():
+            parts = [self.network_(x).softmax(1) for x in chunks(rows, 2048 if len(rows.shape) == 2 else 128)]
+        return torch.cat(parts).numpy()
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each target row."""
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]
+
+    def diagnose(self, X: Any, y: Any, X_target: Any, y_target: Any = None) -> Certificate:
+        """The terms of Theorem 7 of Adlam et al. (2019), in ``details``; see `bounds.adaptation_bound`."""
+        check_is_fitted(self)
+        of_source = copy.copy(self)
+        of_source.encoder_ = self.source_model_.encoder_
+        of_source.network_ = self.network_ if self.self_training else self.source_model_.network_
+        return adaptation_bound(self, X, y, X_target, y_target, source_model=of_source)
+
+    def _adapt(self, source: RobustClassifier, X: Any, X_target: Any, spent: float) -> tuple[Any, Any, list[Any]]:
+        """The encoder, the network and the history of the second stage."""
+        rows, target = source.encode(X), source.encoder_.read(X_target)
+        codes = codes_of(source.label_issues_["suggested"].to_numpy(), source.classes_)
+        runtime = runtime_for(self, rows, codes, target)
+        runtime.started, runtime.deadline = runtime.started - spent, runtime.deadline - spent
+        encoder, shares, explained = measure_shift(source, X, codes, X_target, self.rescale, runtime.seed_for("shift"))
+        if encoder is not source.encoder_:
+            message = "X_target seems to be in other units than X, so it is converted. rescale=False prevents that."
+            warnings.warn(message, stacklevel=3)
+
+        rng = np.random.default_rng(runtime.seed_for("rows"))
+        plain = encoder.read(X_target)[torch.tensor(rng.permutation(len(target))[: _capacity(target)])]
+        target = source.geometry_.stretch(plain)
+        network: Any = source.network_
+        kind, width = DISTANCES[self.distance], network.features(target[:1]).shape[1]
+        with seeded(runtime.seed_for("networks")):
+            critic = DenseCritic((width,), len(shares) * self.self_training, kind.width)
+        game = ADDAGame(network, kind(critic))
+        before = runtime.evaluate(game.to(runtime.device).source, target).softmax(1).numpy()
+        usual = np.average(source.pred_probs_.max(1), weights=shares[codes] / np.bincount(codes)[codes])
+        if self.self_training and explained and before.max(1).mean() > usual - 0.03:
+            return encoder, source.network_, []  # Nothing is left to adapt to, and guessed labels could only harm.
+        teacher = Teacher(target, shares, runtime) if self.self_training else None
+        if teacher is not None and plain.ndim == 2:
+            given = codes_of(source.label_issues_["given"].to_numpy(), source.classes_)
+            some = rng.permutation(np.flatnonzero(given >= 0))[:MAX_ROWS]
+            known = source.encoder_.read(X)[torch.tensor(some)]
+            teacher.from_table(plain, before, known, source.pred_probs_[some], given[some])
+        try:
+            history = self._play(game, rows, codes, target, shares, teacher, runtime)
+            problem = collapse(runtime.evaluate(game.target, target).argmax(1).numpy(), before.argmax(1), shares)
+        except FloatingPointError:
+            history, problem = [], "its loss diverged"
+        if not problem:
+            return encoder, game.target.cpu(), history
+        also = collapse(before.argmax(1), before.argmax(1), shares)
+        message = f"Adaptation failed: {problem}. The source's network is used instead"
+        warnings.warn(message + (f", although {also}." if also else "."), stacklevel=3)
+        return encoder, source.network_, history
+
+    def _play(
+        self,
+        game: ADDAGame,
+        rows: Rows,
+        codes: np.ndarray,
+        target: Rows,
+        shares: np.ndarray,
+        teacher: Teacher | None,
+        runtime: Runtime,
+    ) -> list[dict[str, Any]]:
+        images, rows_there, target_there = len(rows.shape) > 2, runtime.place(rows), runtime.place(target)
+        # Source rows are drawn in the target's class shares; otherwise alignment would have to mix classes.
+        cumulative = torch.tensor(np.cumsum(shares[codes] / np.bincount(codes)[codes]), device=runtime.device)
+        truth, one_hot = torch.tensor(codes, device=runtime.device), torch.eye(len(shares), device=runtime.device)
+
+        def draw(rng: Random, n: int) -> tuple[Sample, Sample]:
+            i, j = rng.weighted(cumulative, n), rng.integers(len(target), n)
+            pair: list[Tensor] = [rows_there[i], target_there[j]]
+            if teacher is None:
+                return Sample(pair[0]), Sample(pair[1])
+            pair = [augment(x, rng, 2.0) for x in pair] if images else pair
+            return Sample(pair[0], one_hot[truth[i]]), Sample(pair[1], teacher.labels[j])
+
+        if teacher is None:
+            pace, steps = Pace(1e-4, 64, (0.5, 0.99), warmup=0.05, cooldown=0.5, average=0.05), 500.0
+        else:
+            pace = Pace(2e-3, 64, weight_decay=0.05, warmup=0.05, cooldown=0.5, average=0.05)
+            steps = (2000 if images else 400) * math.sqrt(max(len(target), 500) / 2000)
+        paces = {"critic": Pace(1e-3, 64, (0.5, 0.99), every=1 if teacher is None else 4), "encoder": pace}
+        hooks = [teacher] if teacher is not None and images else []
+        length, static = (
+            round(steps) if self.steps == "auto" else int(self.steps),
+            runtime.holds(rows) and runtime.holds(target),
+        )
+        return train(game, draw, paces, length, runtime, stage="adapt", callbacks=hooks, time_share=0.95, static=static)
+
+
+def _capacity(rows: Rows) -> int:
+    """How many target rows to adapt on, within 1 GB."""
+    return min(MAX_TARGET_ROWS, 250_000_000 // math.prod(rows.shape[1:]))

@@ -1,0 +1,277 @@
+"""A GAN for tables and images, on any of the distances."""
+
+import math
+import os
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state, check_scalar
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+from torch import Tensor, nn
+
+from robustgen.ball.scored import class_codes
+from robustgen.core.game import Sample
+from robustgen.core.model import Rows
+from robustgen.core.random import Random, seeded
+from robustgen.core.stored import storable
+from robustgen.data.encoding import fit_encoder
+from robustgen.data.rows import sample_rows
+from robustgen.distances import DISTANCES, Distance, JensenShannon, Wasserstein
+from robustgen.engine import Pace, Runtime, train
+from robustgen.engine.turns import Draw
+from robustgen.estimators.runtime import runtime_for
+from robustgen.estimators.storage import Saveable
+from robustgen.games.gan import Comparison, GANGame
+from robustgen.networks import generative
+from robustgen.networks.dense import DenseCritic
+
+CRITICS = {"paper": generative.PAPER_CRITIC, "paper-deep": generative.PAPER_DEEP_CRITIC}
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "table": {"steps": 3000, "batch_size": 256, "rates": (1e-3, 1e-3), "candidates": 8},
+    "image": {"steps": 8000, "batch_size": 64, "rates": (1e-3, 2e-3), "candidates": 1},
+}
+PENALTIES = {
+    "table": {"discrepancy": 0.1, "js": 0.05, "wasserstein": 1.0},
+    "image": {"discrepancy": 0.3, "js": 0.5, "wasserstein": 10.0},
+}
+MARGIN = 0.25  # Room around a table's range, so that its extremes do not lie where tanh is flat.
+
+
+@storable
+class GAN(Saveable, BaseEstimator):
+    """A generative adversarial network. With the default distance it is the DGAN of Adlam et al. (2019).
+
+    Parameters
+    ----------
+    distance : {"discrepancy", "wasserstein", "js"}
+    maxent : float
+        The weight of an entropy bonus, ``1/α`` in the paper's equation 13.
+    penalty : float or "auto"
+        The weight of the critic's gradient penalty, which pulls its slope to 1 for "wasserstein" and to 0 otherwise.
+    clip : float, optional
+        Keep the critic's weights within ``[-clip, clip]``, in place of a penalty. It then moves five times a step.
+    networks : {"auto", "paper", "paper-deep"}
+        For images: small networks that suit a CPU, or those of the paper's Table 6 for CIFAR or for CelebA.
+    candidates : int or "auto"
+        Our extension. A discriminator, trained last, chooses each sampled row among this many in proportion to the
+        data's density over the generator's. 1 gives the generator's own rows; "auto" is 1 for images or with
+        `maxent`, and otherwise 8.
+    batch_size, steps : int or "auto"
+    rates : (float, float) or "auto"
+        The learning rates of the generator and the critic.
+    max_time : float, optional
+        Seconds after which training ends; the schedule shortens to fit.
+    device : str
+    checkpoint : path, optional
+        A folder in which to keep the state of training, and from which to resume.
+    verbose : bool or "auto"
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    generator_ : torch module
+    encoder_ : Encoder
+    classes_, class_shares_ : ndarray, or None if there were no labels
+    history_ : list of dicts
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> GAN(steps=5).fit(X).sample(10).shape
+    (10, 3)
+    """
+
+    def __init__(
+        self,
+        distance: str = "discrepancy",
+        *,
+        maxent: float = 0.0,
+        penalty: float | str = "auto",
+        clip: float | None = None,
+        networks: str = "auto",
+        candidates: int | str = "auto",
+        batch_size: int | str = "auto",
+        rates: tuple[float, float] | str = "auto",
+        steps: int | str = "auto",
+        max_time: float | None = None,
+        device: str = "auto",
+        checkpoint: str | os.PathLike[str] | None = None,
+        verbose: bool | str = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.distance, self.maxent, self.penalty, self.clip, self.networks = distance, maxent, penalty, clip, networks
+        self.candidates, self.batch_size, self.rates, self.steps = candidates, batch_size, rates, steps
+        self.max_time, self.device, self.checkpoint = max_time, device, checkpoint
+        self.verbose, self.random_state = verbose, random_state
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn the distribution of the rows or images `X` or, given class labels `y`, that of each class."""
+        self._check()
+        weights = None if sample_weight is None else column_or_1d(sample_weight, dtype=np.float64)
+        if weights is not None and not (np.isfinite(weights) & (weights >= 0)).all():
+            raise ValueError("sample_weight must be finite and not negative.")
+        encoder = fit_encoder(X, backbone=None, present=None if weights is None else weights > 0)
+        rows = encoder.transform(X)
+        encoder.inverse(rows[:1])  # Refuse now what could not be sampled later.
+        weights = np.ones(len(rows)) if weights is None else weights
+        classes, codes = (None, None) if y is None else _classes(y, len(rows))
+        kind = "image" if encoder.kind == "image" else "table"
+        defaults = DEFAULTS[kind] | ({"candidates": 1} if self.maxent else {})
+        settings: dict[str, Any] = defaults | {
+            name: getattr(self, name) for name in defaults if getattr(self, name) != "auto"
+        }
+
+        runtime = runtime_for(self, rows, codes, weights)
+        extent = _extent(rows, np.flatnonzero(weights), kind)
+        n_classes = 0 if classes is None else len(classes)
+        with seeded(runtime.seed_for("networks")):
+            game = self._game(kind, extent, n_classes)
+        placed, cumulative = runtime.place(rows), torch.tensor(weights.cumsum(), device=runtime.device)
+        labels = None if codes is None else torch.tensor(codes, device=runtime.device)
+
+        def draw(rng: Random, n: int) -> Sample:
+            index = rng.weighted(cumulative, n)
+            return Sample(placed[index], None if labels is None else _one_hot(labels[index], n_classes))
+
+        common: dict[str, Any] = {"batch_size": settings["batch_size"], "betas": (0.0, 0.99), "cooldown": 0.5}
+        critic = Pace(settings["rates"][1], repeats=5 if self.clip else 1, **common)
+        paces = {"critic": critic, "witness": critic, "generator": Pace(settings["rates"][0], average=0.05, **common)}
+        steps, static, self.candidates_ = settings["steps"], runtime.holds(rows), settings["candidates"]
+        hooks = [game.relax]
+        history = train(game, draw, paces, steps, runtime, stage="gan", callbacks=hooks, time_share=0.9, static=static)
+
+        def pair(rng: Random, n: int) -> tuple[Sample, Sample]:
+            with torch.no_grad():
+                real = draw(rng, n)
+                return real, game.imitate(real, rng)
+
+        self.judge_ = (
+            discriminate(pair, encoder.shape, n_classes, steps, runtime).cpu() if self.candidates_ > 1 else None
+        )
+        self.generator_, self.encoder_, self.extent_, self.history_ = game.generator.cpu(), encoder, extent, history
+        self.classes_, self.seed_ = classes, runtime.seed_for("sample")
+        self.class_shares_: Any = None if codes is None else np.bincount(codes, weights) / weights.sum()
+        return self
+
+    def sample(self, n: int = 1, y: Any = None, random_state: Any = None) -> Any:
+        """Draw `n` rows, in the form and units of the training data.
+
+        Parameters
+        ----------
+        n : int
+        y : a label, or an array of `n` labels, optional
+            For a model fitted with labels, the class of each row. By default they follow the training shares.
+        random_state : int or RandomState, optional
+            By default the model's own seed, so that repeating a call repeats its rows.
+        """
+        check_is_fitted(self)
+        check_scalar(n, "n", Integral, min_val=1)
+        chance = check_random_state(self.seed_ if random_state is None else random_state)
+        codes = self._codes(n, y, chance)
+        rng, parts = Random(int(chance.randint(2**31))), []
+        size = max(16, 2**16 // max(16, self.extent_[0].numel()))
+        for start in range(0, n, size):
+            labels = None if codes is None else _one_hot(codes[start : start + size], len(self.class_shares_))
+            parts.append(self._generate(min(size, n - start), labels, rng).clamp(*self.extent_))
+        return self.encoder_.inverse(torch.cat(parts))
+
+    @torch.no_grad()
+    def _generate(self, n: int, labels: Tensor | None, rng: Random) -> Tensor:
+        labels = None if labels is None else labels.repeat(self.candidates_, 1)
+        x = self.generator_(rng.normal(n * self.candidates_, self.generator_.noise_size), labels)
+        if self.judge_ is None:
+            return x
+        chances = self.judge_(x, labels).view(-1, n).T.softmax(1)
+        return x[torch.multinomial(chances, 1, generator=rng.generator)[:, 0] * n + torch.arange(n)]
+
+    def _codes(self, n: int, y: Any, chance: np.random.RandomState) -> Tensor | None:
+        if self.classes_ is None:
+            if y is not None:
+                raise ValueError("This GAN was fitted without labels, so it cannot sample a class.")
+            return None
+        if y is None:
+            return torch.tensor(chance.choice(len(self.classes_), n, p=self.class_shares_))
+        if np.shape(y) not in ((), (n,)):
+            raise ValueError(f"y must be one label, or {n} of them; got shape {np.shape(y)}.")
+        codes = class_codes(self.classes_, np.broadcast_to(y, n))
+        if (codes < 0).any() or not self.class_shares_[codes].all():
+            raise ValueError(f"y has a label that was not trained on. The classes are {self.classes_}.")
+        return torch.tensor(codes)
+
+    def _check(self) -> None:
+        for name, options in (("distance", [*DISTANCES]), ("networks", ["auto", *CRITICS])):
+            if getattr(self, name) not in options:
+                raise ValueError(f"{name} must be one of {options}, got {getattr(self, name)!r}.")
+        check_scalar(self.maxent, "maxent", Real, min_val=0, max_val=math.inf, include_boundaries="left")
+        for name, least in {"penalty": 0, "candidates": 1, "batch_size": 2, "steps": 1}.items():
+            if getattr(self, name) != "auto":
+                check_scalar(getattr(self, name), name, Integral if least else Real, min_val=least)
+        if self.clip is not None:
+            check_scalar(self.clip, "clip", Real, min_val=0, include_boundaries="neither")
+            if self.penalty not in ("auto", 0):
+                raise ValueError("Give either clip or penalty, not both.")
+        elif self.distance == "wasserstein" and self.penalty == 0:
+            raise ValueError("A Wasserstein critic needs a penalty above 0, or clip.")
+        if self.rates != "auto" and (np.shape(self.rates) != (2,) or not np.greater(self.rates, 0).all()):
+            raise ValueError(f"rates must be two positive numbers, for generator and critic; got {self.rates!r}.")
+
+    def _game(self, kind: str, extent: Tensor, n_classes: int) -> GANGame:
+        shape, paper, measure = tuple(extent.shape[1:]), self.networks != "auto", DISTANCES[self.distance]
+        if paper and kind != "image":
+            raise ValueError(f"networks={self.networks!r} is convolutional, so X must hold images.")
+        penalty = (
+            0.0 if self.clip else PENALTIES[kind][self.distance] if self.penalty == "auto" else float(self.penalty)
+        )
+
+        def critic(width: int) -> nn.Module:
+            if kind == "table":  # A clipped critic would spend its whole slope on the waves.
+                return (DenseCritic if self.clip else generative.WaveCritic)(shape, n_classes, width)
+            layers = {"layers": CRITICS[self.networks]} if paper else {}
+            return generative.ConvCritic(shape, n_classes, width, batch_norm=not penalty, **layers)
+
+        low, high = extent
+        generator: generative.Generator
+        if kind == "table":
+            generator = generative.DenseGenerator(shape, n_classes, 16)
+            generator.within(low.lerp(high, -MARGIN), high.lerp(low, -MARGIN))
+        else:
+            generator = generative.ConvGenerator(shape, n_classes, width=64 if paper else 16).within(low, high)
+        distance: Distance
+        if measure is Wasserstein:
+            distance, smoothing = Wasserstein(critic(1), self.clip, penalty), 0.0
+        else:
+            distance, smoothing = measure(critic(measure.width), self.clip), penalty
+        return GANGame(generator, distance, smoothing, self.maxent, critic(1) if self.maxent else None)
+
+
+def discriminate(draw: Draw, shape: tuple[int, ...], n_classes: int, gan_steps: int, runtime: Runtime) -> nn.Module:
+    """Fit the log density ratio of the first to the second of the two samples that `draw` returns."""
+    with seeded(runtime.seed_for("judge")):
+        judge = (generative.ConvCritic if len(shape) > 1 else generative.WaveCritic)(tuple(shape), n_classes)
+    paces = {"critic": Pace(5e-3, 256 if len(shape) == 1 else 64, cooldown=0.5)}
+    train(Comparison(JensenShannon(judge)), draw, paces, math.ceil(gan_steps / 4), runtime, stage="compare")
+    return judge
+
+
+def _classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    y = column_or_1d(y)
+    if len(y) != n_rows or pd.isna(y).any():
+        raise ValueError(f"y needs a label for each of the {n_rows} rows, but it has {pd.notna(y).sum()}.")
+    check_classification_targets(np.array(y.tolist()))
+    return np.unique(y, return_inverse=True)
+
+
+def _one_hot(codes: Tensor, n_classes: int) -> Tensor:
+    return (codes[:, None] == torch.arange(n_classes, device=codes.device)).float()
+
+
+def _extent(rows: Rows, present: np.ndarray, kind: str) -> Tensor:
+    """The least and greatest value of each column, stacked; all pixels share theirs."""
+    sample = rows[torch.tensor(sample_rows(present, math.prod(rows.shape[1:]), 0))]
+    ends = sample.aminmax(dim=0 if kind == "table" else None)
+    return torch.stack([end.expand(rows.shape[1:]) for end in ends])

@@ -1,0 +1,114 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.base import clone
+from sklearn.datasets import load_digits, make_blobs, make_moons
+
+from robustgen import ADDAClassifier, RobustClassifier, load
+from robustgen.data.corruptions import shifted, symmetric_noise
+from robustgen.estimators import adda
+from robustgen.estimators.shift import collapse
+
+QUICK = RobustClassifier(radius=0, steps=100)
+
+
+def blobs(n, seed):
+    return make_blobs(n, centers=3 * np.eye(3, 5), cluster_std=0.8, random_state=seed)
+
+
+def turned_moons():
+    (X, y), (X_target, y_target) = (make_moons(500, noise=0.07, random_state=seed) for seed in range(2))
+    cos, sin = np.cos(0.6), np.sin(0.6)
+    return X, y, (X_target - [0.5, 0.25]) @ [[cos, sin], [-sin, cos]] + [0.5, 0.25], y_target
+
+
+@pytest.mark.parametrize("distance", ["js", "wasserstein", "discrepancy"])
+def test_plain_adda_undoes_an_offset_and_leaves_the_head_and_the_source_model(distance):
+    (X, y), (X_target, y_target) = blobs(400, 0), blobs(400, 1)
+    X_target = X_target + np.array([2.5, -1, 0, 0, 0])
+    model = ADDAClassifier(distance, self_training=False, rescale=False, source=QUICK)
+    model.fit(X, y, X_target=X_target)
+    assert model.score(X_target, y_target) > model.source_model_.score(X_target, y_target) + 0.1
+    np.testing.assert_array_equal(model.source_model_.predict_proba(X), clone(QUICK).fit(X, y).predict_proba(X))
+    features = model.network_.features(model.encode(X))
+    torch.testing.assert_close(model.network_.head(features), model.source_model_.network_.head(features))
+
+
+def test_self_training_follows_turned_moons_despite_wrong_labels(tmp_path):
+    X, y, X_target, y_target = turned_moons()
+    model = ADDAClassifier(source=QUICK, rescale=False).fit(X, symmetric_noise(y, 0.1), X_target=X_target)
+    assert model.adapted_ and model.score(X_target, y_target) > model.source_model_.score(X_target, y_target) + 0.02
+    model.save(tmp_path / "adda")
+    np.testing.assert_array_equal(load(tmp_path / "adda").predict_proba(X_target), model.predict_proba(X_target))
+    blind, full = model.diagnose(X, y, X_target), model.diagnose(X, y, X_target, y_target)
+    assert blind.estimate and set(blind.details) == {"T1", "discrepancy"} and full.observed <= full.value
+
+
+@pytest.mark.parametrize("share", [1.0, 0.2])
+def test_recalibrated_columns_are_converted_even_if_class_shares_change(share):
+    (X, y), (X_target, y_target) = blobs(900, 0), blobs(900, 1)
+    kept, names = (y_target == 0) | (np.arange(900) < share * 900), np.array(["a", "b", "c"])
+    source = pd.DataFrame(X, columns=list("vwxyz"))
+    target = pd.DataFrame(shifted(X_target[kept], 3.0), columns=list("vwxyz")).iloc[:, ::-1]
+    with pytest.warns(UserWarning, match="other units"):
+        model = ADDAClassifier(source=QUICK).fit(source, names[y], X_target=target)
+    truth = names[y_target[kept]]
+    assert model.rescaled_ and model.score(target, truth) > 0.97 > model.source_model_.score(target, truth) + 0.1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("classes", [[0, 1, 2], [0, 1], [2]])
+def test_a_change_of_class_shares_alone_changes_nothing(classes):
+    (X, y), (X_target, y_target) = blobs(600, 0), blobs(600, 1)
+    model = ADDAClassifier(source=QUICK).fit(X, y, X_target=X_target[np.isin(y_target, classes)])
+    assert not model.rescaled_ and not model.adapted_
+
+
+def test_images_in_another_range_and_position_are_adapted():
+    digits = load_digits()
+    X, y = digits.images[digits.target < 4] / 16, digits.target[digits.target < 4]
+    X_target = 1000 * np.roll(X[1::2], 1, axis=2) - 200
+    with pytest.warns(UserWarning, match="other units"):
+        model = ADDAClassifier(source=RobustClassifier(radius=0, steps=60), steps=120).fit(X[::2], y[::2], X_target)
+    assert model.adapted_ and model.encoder_.scale == pytest.approx(1000 * model.source_model_.encoder_.scale)
+    assert model.score(X_target, y[1::2]) > max(0.9, model.source_model_.score(X_target, y[1::2]))
+
+
+@pytest.mark.parametrize("failure", ["collapse", "divergence"])
+def test_a_failed_adaptation_is_never_returned(monkeypatch, failure):
+    def ruin(game, *args, **settings):
+        if failure == "divergence":
+            raise FloatingPointError
+        for weight in game.target.parameters():
+            weight.data.zero_()
+        return []
+
+    monkeypatch.setattr(adda, "train", ruin)
+    X, y, X_target, _ = turned_moons()
+    with pytest.warns(UserWarning, match="Adaptation failed"):
+        model = ADDAClassifier(source=QUICK, rescale=False).fit(X, y, X_target=X_target)
+    assert not model.adapted_
+    np.testing.assert_array_equal(model.predict(X_target), model.source_model_.predict(X_target))
+
+
+def test_collapse_tells_swapped_classes_from_a_recovery():
+    codes, shares = np.arange(100) % 2, np.array([0.5, 0.5])
+    assert "unrelated" in collapse(1 - codes, codes, shares)
+    assert "one class" in collapse(0 * codes, 0 * codes, shares)
+    assert not collapse(codes, 0 * codes, shares)
+
+
+@pytest.mark.parametrize(
+    ("settings", "X_target", "message"),
+    [
+        ({"distance": "kl"}, np.ones((20, 5)), "distance must be"),
+        ({"source": RobustClassifier(classifier=torch.nn.Linear(5, 3))}, np.ones((20, 5)), "no classifier"),
+        ({}, np.ones((20, 4)), "4 features"),
+        ({}, np.ones((3, 5)), "at least 10 rows"),
+    ],
+)
+def test_bad_input_is_refused_before_any_training(monkeypatch, settings, X_target, message):
+    monkeypatch.delattr(RobustClassifier, "fit")
+    with pytest.raises(ValueError, match=message):
+        ADDAClassifier(**settings).fit(*blobs(60, 0), X_target=X_target)

@@ -1,0 +1,95 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy.spatial.distance import cdist
+from sklearn.base import clone
+
+from robustgen import GAN, load
+from robustgen.data.sources import RING_CENTRES, ring
+
+
+def test_dgan_covers_the_ring_and_the_judge_sharpens_it():
+    model = GAN(steps=1500).fit(ring(3000)[0])
+    near = cdist(model.sample(3000), RING_CENTRES) < 0.15
+    assert near.mean(0).min() > 0.03 and near.any(1).mean() > 0.9
+    model.judge_, model.candidates_ = None, 1
+    assert 0.6 < (cdist(model.sample(3000), RING_CENTRES) < 0.15).any(1).mean() < near.any(1).mean()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"distance": "js"}, {"distance": "wasserstein"}, {"distance": "wasserstein", "clip": 0.1}, {}],
+    ids=str,
+)
+def test_each_distance_learns_where_each_class_lies(settings):
+    y = np.array(["left", "right", "right"] * 200)
+    X = np.random.default_rng(0).normal(size=(600, 2)) + np.where(y == "left", 100, 110)[:, None]
+    model = GAN(steps=300, batch_size=64, candidates=1, **settings).fit(X, y)
+    assert model.sample(500, "left").mean() == pytest.approx(100, abs=1.5)
+    assert model.sample(500, "right").mean() == pytest.approx(110, abs=1.5)
+    assert (model.sample(1000).mean(1) > 105).mean() == pytest.approx(2 / 3, abs=0.06)
+
+
+def test_maxent_spreads_the_samples():
+    X = np.random.default_rng(0).laplace(size=(2000, 1))
+    settings = {"steps": 250, "batch_size": 64, "candidates": 1}
+    plain, spread = (GAN(maxent=weight, **settings).fit(X).sample(2000) for weight in (0.0, 1.0))
+    assert np.abs(spread).mean() > 1.5 * np.abs(plain).mean()
+
+
+def test_images_are_learned_by_class_and_come_back_as_they_were_given(tmp_path):
+    y = np.arange(64) % 2
+    X = np.zeros((64, 8, 8, 3), np.uint8)
+    X[y == 0, :4], X[y == 1, 4:] = 255, 255
+    model = GAN(steps=150, batch_size=16).fit(X, y)
+    images = model.sample(20, y[:20])
+    assert images.shape == (20, 8, 8, 3) and images.dtype == np.uint8
+    assert np.abs(images - X[:20].astype(float)).mean() < 60
+    model.save(tmp_path / "gan")
+    np.testing.assert_array_equal(load(tmp_path / "gan").sample(20, y[:20]), images)
+
+
+def test_a_table_keeps_its_columns_and_rows_of_zero_weight_are_absent():
+    table = pd.DataFrame({"age": [30, 41, 35, 25, 9999] * 20, "pet": ["cat", "dog", "cat", "dog", "eel"] * 20})
+    drawn = GAN(steps=5).fit(table, sample_weight=table.age < 100).sample(500)
+    assert list(drawn) == ["age", "pet"] and drawn.age.between(25, 41).all() and set(drawn.pet) <= {"cat", "dog"}
+
+
+def test_a_seed_fixes_the_result_and_global_state_is_untouched(tmp_path):
+    X, state = ring(200)[0], torch.get_rng_state()
+    model = GAN(steps=8).fit(X)
+    model.save(tmp_path / "gan")
+    for twin in (clone(model).fit(X), pickle.loads(pickle.dumps(model)), load(tmp_path / "gan")):
+        np.testing.assert_array_equal(twin.sample(30), model.sample(30))
+    assert not np.array_equal(model.sample(30, random_state=1), model.sample(30))
+    assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(
+    ("settings", "fit", "message"),
+    [
+        ({"distance": "kl"}, {}, "distance must be"),
+        ({"maxent": -1}, {}, "maxent"),
+        ({"clip": 0.1, "penalty": 1}, {}, "not both"),
+        ({"distance": "wasserstein", "penalty": 0}, {}, "needs a penalty"),
+        ({"rates": 0.1}, {}, "two positive"),
+        ({"networks": "paper"}, {}, "must hold images"),
+        ({}, {"y": [0, 1]}, "a label for each"),
+        ({}, {"y": np.linspace(0, 1, 20)}, "continuous"),
+        ({}, {"sample_weight": -np.ones(20)}, "not negative"),
+    ],
+)
+def test_bad_input_is_refused(settings, fit, message):
+    with pytest.raises(ValueError, match=message):
+        GAN(**settings).fit(ring(20)[0], **fit)
+
+
+def test_only_trained_classes_can_be_sampled():
+    X, y = ring(50)
+    with pytest.raises(ValueError, match="without labels"):
+        GAN(steps=1).fit(X).sample(3, 0)
+    with pytest.raises(ValueError, match="not trained on"):
+        GAN(steps=1).fit(X, y).sample(3, 77)
