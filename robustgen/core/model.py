@@ -1,6 +1,6 @@
 """What the layers below the estimators may know of a fitted model and of its data."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -38,6 +38,32 @@ class Averaged(Protocol):
 
     def unstack(self) -> list[nn.Module]:
         """The members, as ordinary torch modules."""
+
+
+class Mapped:
+    """`rows` seen through a function that treats each row apart, and keeps its shape unless `width` is given."""
+
+    def __init__(self, rows: Rows, function: Callable[[Tensor], Tensor], width: int | None = None) -> None:
+        self.rows, self.function, self.shape = rows, function, rows.shape if width is None else (len(rows), width)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Tensor | slice, /) -> Tensor:
+        return self.function(self.rows[index])
+
+
+class Selected:
+    """The rows at `positions`, read only when they are asked for."""
+
+    def __init__(self, rows: Rows, positions: Tensor) -> None:
+        self.rows, self.positions, self.shape = rows, positions, (len(positions), *rows.shape[1:])
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Tensor | slice, /) -> Tensor:
+        return self.rows[self.positions[index.to(self.positions.device) if isinstance(index, Tensor) else index]]
 
 
 def chunks(rows: Rows, size: int = 4096) -> Iterator[Tensor]:

@@ -34,9 +34,11 @@ class Random:
         return self._own(torch.randint(high, (n * self._size, *shape), generator=self.generator, device=self.device))
 
     def weighted(self, cumulative: Tensor, n: int) -> Tensor:
-        """Draw `n` indices, given the running sum of their weights in float64."""
-        points = torch.rand(n * self._size, generator=self.generator, device=self.device, dtype=cumulative.dtype)
-        return torch.searchsorted(cumulative, self._own(points) * cumulative[-1], right=True)
+        """Draw indices, shaped ``(n, *lists)``, from running sums of weights in float64, shaped ``(*lists, size)``."""
+        shape = n * self._size, *cumulative.shape[:-1]
+        points = torch.rand(shape, generator=self.generator, device=self.device, dtype=cumulative.dtype)
+        points = (self._own(points) * cumulative[..., -1]).movedim(0, -1).contiguous()
+        return torch.searchsorted(cumulative, points, right=True).movedim(-1, 0)
 
     def _own(self, whole: Tensor) -> Tensor:
         return whole if self._size == 1 else whole.chunk(self._size)[self._rank]

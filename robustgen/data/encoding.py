@@ -18,7 +18,13 @@ __all__ = ["Encoder", "fit_encoder"]
 
 
 def fit_encoder(
-    X: Any, *, backbone: str | None = "auto", present: Any = None, device: str | torch.device = "cpu", seed: int = 0
+    X: Any,
+    *,
+    backbone: str | None = "auto",
+    present: Any = None,
+    device: str | torch.device = "cpu",
+    seed: int = 0,
+    keep_width: bool = False,
 ) -> Encoder:
     """Pick an encoder for `X` and fit it, without labels, on a bounded sample of the rows.
 
@@ -33,6 +39,8 @@ def fit_encoder(
     device : str or torch.device
         Where a backbone runs.
     seed : int
+    keep_width : bool
+        Keep constant and identifier columns of numbers, as zeros, for a network that expects every column.
 
     Examples
     --------
@@ -57,4 +65,6 @@ def fit_encoder(
     if sparse.issparse(data) and data.shape[1] > MAX_WIDTH:
         return SparseEncoder(data, rows, seed)
     frame = isinstance(X, pd.DataFrame)
-    return TableEncoder(data, rows, lambda: choose_backbone(backbone, "text", str(device)), seed, frame, holds_text(X))
+    return TableEncoder(
+        data, rows, lambda: choose_backbone(backbone, "text", str(device)), seed, frame, holds_text(X), keep_width
+    )

@@ -57,10 +57,19 @@ class TableEncoder(Encoder):
     seed : int
     frame, text : bool
         Whether `inverse` returns a DataFrame, and whether the only column is known to be text.
+    keep_width : bool
+        Encode ignored columns of numbers as zeros, rather than dropping them.
     """
 
     def __init__(
-        self, table: Any, rows: np.ndarray, backbone: Callable[[], Backbone | None], seed: int, frame: bool, text: bool
+        self,
+        table: Any,
+        rows: np.ndarray,
+        backbone: Callable[[], Backbone | None],
+        seed: int,
+        frame: bool,
+        text: bool,
+        keep_width: bool = False,
     ) -> None:
         self.frame, self.n_columns = frame, table.shape[1]
         self.names = table.columns.tolist() if frame else list(range(self.n_columns))
@@ -87,7 +96,7 @@ class TableEncoder(Encoder):
                 )
                 self.notes[j] = part.note
                 self.parts.append((j, part))
-        self._fit_numbers(sample, [j for j, role in enumerate(roles) if role.startswith("number")])
+        self._fit_numbers(sample, [j for j, role in enumerate(roles) if role.startswith("number")], keep_width)
 
         texts = [part for _, part in self.parts if isinstance(part, Text)]
         others = len(self.numeric) + sum(part.width > 0 for _, part in self.parts) - len(texts)
@@ -103,7 +112,7 @@ class TableEncoder(Encoder):
             self.reduction = Reduction(encoded, MAX_WIDTH, seed)
             self.shape = (self.reduction.width,)
 
-    def _fit_numbers(self, sample: Any, candidates: list[int]) -> None:
+    def _fit_numbers(self, sample: Any, candidates: list[int], keep_width: bool) -> None:
         block = self._numbers(sample, candidates, candidates) if isinstance(sample, pd.DataFrame) else sample
         block = np.asarray(block, np.float64, order="F")
         assert_all_finite(block, allow_nan=True, input_name="X")
@@ -123,8 +132,9 @@ class TableEncoder(Encoder):
                 self.notes[j] = "identifier, ignored"
             else:
                 self.notes[j], self.constants[j] = "constant, ignored", low[k]
-        self.numeric, self.gaps = np.array(candidates, int)[used], np.flatnonzero(gaps[used])
-        self.scaler = Scaler().fit(block[:, used])
+        kept = used | keep_width
+        self.numeric, self.gaps = np.array(candidates, int)[kept], np.flatnonzero((gaps & used)[kept])
+        self.scaler = Scaler().fit(np.where(used, block, low)[:, kept])
 
     def read(self, X: Any) -> LazyRows:
         X = as_input(X)

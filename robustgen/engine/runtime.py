@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from robustgen.core.files import atomic
-from robustgen.core.model import Rows, chunks
+from robustgen.core.model import Mapped, Rows, Selected, chunks
 from robustgen.core.processes import world
 
 
@@ -77,8 +77,8 @@ class Runtime:
         self.deadline = self.started + (math.inf if max_time is None else max_time)
         self.seed, self.device = seed, pick_device(device)
         self.bfloat16 = has_bfloat16(self.device)
-        self.folder = None if checkpoint is None else Path(checkpoint) / f"robustgen-{key[:16]}"
         self._join(key)
+        self.folder = None if checkpoint is None else Path(checkpoint) / f"robustgen-{key[:16]}-{self.seed}"
         self.verbose = world()[0] == 0 and (sys.stderr.isatty() if verbose == "auto" else bool(verbose))
 
     def _join(self, key: str) -> None:
@@ -99,9 +99,23 @@ class Runtime:
     def autocast(self, enabled: bool = True) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16, self.bfloat16 and enabled, cache_enabled=False)
 
+    def place(self, rows: Rows) -> Rows:
+        """`rows`, to be read as tensors on the device. They move there if `holds` says that they fit."""
+        if not self.holds(rows):
+            return Mapped(Selected(rows, torch.arange(len(rows))), lambda x: x.to(self.device))
+        if hasattr(rows, "to"):  # A tensor, or images that stay bytes until a batch is read.
+            return rows.to(self.device)
+        return torch.cat([x.to(self.device) for x in chunks(rows)])
+
+    def holds(self, rows: Rows) -> bool:
+        """Whether `rows` can stay on the device for the whole fit."""
+        if self.device.type == "cpu":
+            return isinstance(rows, Tensor)
+        return 4 * math.prod(rows.shape) < torch.cuda.mem_get_info(self.device)[1] / 8
+
     def evaluate(self, module: nn.Module, rows: Rows) -> Tensor:
         """The outputs of `module` on all `rows`, in float32 on the CPU."""
-        size = max(64, min(4096, 2**18 // math.prod(rows.shape[1:])))
+        size = max(64, min(4096, 2 ** (18 if self.device.type == "cpu" else 22) // math.prod(rows.shape[1:])))
         with evaluating(module), self.autocast():
             return torch.cat([module(chunk.to(self.device)).float().cpu() for chunk in chunks(rows, size)])
 

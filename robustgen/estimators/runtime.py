@@ -12,7 +12,7 @@ import robustgen
 from robustgen.core.processes import world
 from robustgen.engine import Runtime
 
-_NO_EFFECT = ("checkpoint", "verbose", "device", "max_time")
+_NO_EFFECT = ("checkpoint", "verbose", "device")
 
 
 def runtime_for(estimator: Any, *data: Any) -> Runtime:
@@ -31,6 +31,9 @@ def _key(estimator: Any, data: tuple[Any, ...]) -> str:
         if name not in _NO_EFFECT
     }
     digest = hashlib.sha256(repr((robustgen.__version__, type(estimator).__name__, settings)).encode())
+    for module in settings.values():
+        for weight in module.parameters() if isinstance(module, torch.nn.Module) else ():
+            digest.update(weight.detach().float().cpu().numpy().tobytes())
     for rows in data:
         if rows is not None:
             digest.update(repr(tuple(rows.shape)).encode())

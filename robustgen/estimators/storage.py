@@ -74,6 +74,7 @@ class _Writer:
 
     def __init__(self) -> None:
         self.tensors: dict[str, Tensor] = {}
+        self.seen: dict[Any, tuple[str, Tensor]] = {}  # A nested module's weights are met twice but stored once.
 
     def pack(self, value: Any) -> Any:
         match value:
@@ -96,7 +97,9 @@ class _Writer:
             case pd.Timestamp() | np.datetime64():
                 return {"time": pd.Timestamp(value).isoformat()}
             case Tensor():
-                self.tensors[name := str(len(self.tensors))] = value.detach().cpu().contiguous().clone()
+                identity = value.data_ptr(), value.shape, value.stride(), value.dtype
+                name, _ = self.seen.setdefault(identity, (str(len(self.seen)), value))
+                self.tensors[name] = value.detach().cpu().contiguous().clone()
                 return {"tensor": name}
             case np.ndarray() if value.dtype.kind in "biuf":
                 return {"numbers": self.pack(torch.tensor(value.copy()))}

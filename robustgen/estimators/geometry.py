@@ -1,0 +1,68 @@
+"""The ground metric, and the lengths in it from which the radius and the mixup follow."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robustgen.core.model import Mapped, Rows, chunks
+from robustgen.core.stored import storable
+
+MIN_FOR_MEAN = 10  # A mean of fewer rows would give too much of them away in a model file.
+
+
+@storable
+@dataclass(eq=False)
+class Geometry:
+    """Lengths in the space of the ball.
+
+    Attributes
+    ----------
+    scales : what each encoded feature is multiplied by; None for images
+    near, apart : the mean distance from a row to its nearest neighbour, and to any other row
+    means, fence : a row farther than `fence` from every one of `means` belongs to no class
+    """
+
+    scales: Tensor | None
+    near: float
+    apart: float
+    means: Tensor
+    fence: float
+
+    @classmethod
+    def of(cls, sample: Tensor, given: np.ndarray, emphasis: np.ndarray | None) -> Self:
+        """Measure a random `sample` of the encoded rows, stretching each feature by its `emphasis`."""
+        scales = None
+        if emphasis is not None:
+            spread = sample.std(0, correction=0)
+            scales = torch.from_numpy(emphasis / (emphasis.mean() or 1)).float().clamp_min(0.03)
+            scales = scales * (1 + two_valued(sample))
+            scales = (
+                scales * ((spread > 0).sum().clamp_min(1) / (scales * spread).square().sum().clamp_min(1e-6)).sqrt()
+            )
+            sample = sample * scales
+        flat = sample.flatten(1)
+        distances = torch.cdist(flat[:256], flat)
+        apart = float(distances.mean()) or 1.0
+        near = float(distances.masked_fill(distances < 1e-2 * apart, torch.inf).amin(1).clamp_max(apart).mean())
+        classes = np.flatnonzero(np.bincount(given + 1)[1:] >= MIN_FOR_MEAN)
+        means = torch.stack([flat.mean(0), *(flat[torch.from_numpy(given == k)].mean(0) for k in classes)])
+        typical, upper = torch.cdist(flat, means).amin(1).quantile(torch.tensor([0.5, 0.8])).tolist()
+        return cls(scales, near, apart, means, max(2.5 * typical, typical + 6 * (upper - typical), apart))
+
+    def stretch(self, rows: Rows) -> Rows:
+        """Encoded `rows` in the space of the ball."""
+        if (scales := self.scales) is None:
+            return rows
+        return rows * scales if isinstance(rows, Tensor) else Mapped(rows, scales.mul)
+
+    def unfamiliar(self, rows: Rows) -> np.ndarray:
+        """Which of the stretched `rows` are unlike every class."""
+        return torch.cat([torch.cdist(x.flatten(1), self.means).amin(1) > self.fence for x in chunks(rows)]).numpy()
+
+
+def two_valued(sample: Tensor) -> Tensor:
+    """Which columns are indicators or constant."""
+    return ((sample == sample.amin(0)) | (sample == sample.amax(0))).all(0)

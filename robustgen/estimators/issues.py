@@ -1,0 +1,147 @@
+"""The review queue: which labels are probably wrong, and what they should be."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_array
+
+from robustgen.estimators.targets import as_labels, classes_of, codes_of
+from robustgen.noise.labels import Labels
+from robustgen.noise.posterior import audit
+
+FLAG_ABOVE = 0.35  # Below a half, since a missed wrong label costs more than a look at a right one.
+
+
+def index_of(*candidates: Any) -> pd.Index | None:
+    return next((each.index for each in candidates if isinstance(each, pd.DataFrame | pd.Series)), None)
+
+
+def issue_table(
+    values: np.ndarray,
+    given: np.ndarray,
+    posterior: np.ndarray,
+    classes: np.ndarray,
+    index: pd.Index | None,
+    unfamiliar: np.ndarray | None = None,
+    flagged: np.ndarray | None = None,
+) -> pd.DataFrame:
+    """One line for each row, from its label as typed, its class number and its `posterior`, ``(n_classes, n)``."""
+    labelled = given >= 0
+    unfamiliar = np.zeros(len(given), bool) if unfamiliar is None else unfamiliar
+    p_wrong = np.where(labelled, 1 - posterior[given, np.arange(len(given))].astype(float), 0).clip(0, 1)
+    p_wrong[unfamiliar] = p_wrong[unfamiliar].clip(0, FLAG_ABOVE)  # The models are guessing there.
+    flagged = (p_wrong > FLAG_ABOVE if flagged is None else flagged) & labelled
+    suggested, changed = given.copy(), np.flatnonzero(flagged | ~labelled)
+    others = np.where(np.arange(len(classes))[:, None] == given[changed], -1, posterior.take(changed, axis=1))
+    suggested[changed] = others.argmax(0)
+    columns = {"given": values, "suggested": classes[suggested], "p_wrong": p_wrong, "flagged": flagged}
+    return pd.DataFrame(columns | {"unfamiliar": unfamiliar}, index)
+
+
+def find_label_issues(
+    y: Any,
+    X: Any = None,
+    *,
+    pred_probs: Any = None,
+    classes: Any = None,
+    method: str = "posterior",
+    random_state: Any = 0,
+    **fit_arguments: Any,
+) -> pd.DataFrame:
+    """Find the labels that are probably wrong, from the features or from any model's probabilities.
+
+    Parameters
+    ----------
+    y : labels, with None or NaN where there is none
+    X : anything that `RobustClassifier` takes
+    pred_probs : array or DataFrame, shaped (n, n_classes)
+        Out-of-sample probabilities, such as those of ``cross_val_predict``, in place of `X`.
+    classes : sequence, optional
+        The class of each column of `pred_probs`. By default, its column names if they include the labels, and
+        otherwise the sorted labels.
+    method : {"posterior", "cleanlab"}
+        "cleanlab" flags by confident learning; its `p_wrong` is one minus the given label's probability, which
+        ranks rows but is not calibrated.
+    random_state : int
+    **fit_arguments
+        `sample_weight`, `groups`, `verified` and `votes`, when `X` is given.
+
+    Returns
+    -------
+    DataFrame
+        In input order: ``given``, ``suggested``, ``p_wrong``, ``flagged`` and ``unfamiliar``.
+
+    Examples
+    --------
+    >>> truth = np.arange(200) % 2
+    >>> y = np.where(np.arange(200) < 20, 1 - truth, truth)
+    >>> issues = find_label_issues(y, pred_probs=0.1 + 0.8 * np.eye(2)[truth])
+    >>> issues.index[issues.flagged].tolist() == list(range(20))
+    True
+    """
+    if method not in ("posterior", "cleanlab"):
+        raise ValueError(f"method must be 'posterior' or 'cleanlab', got {method!r}.")
+    if (X is None) == (pred_probs is None) or (X is None and fit_arguments):
+        raise ValueError("Pass either X, with any of fit's arguments, or pred_probs.")
+    index = index_of(X, y, pred_probs)
+    if X is not None:
+        from robustgen.estimators.classifier import RobustClassifier
+
+        model = RobustClassifier(random_state=random_state).fit(X, y, **fit_arguments)
+        if method == "posterior":
+            return model.label_issues_
+        y, pred_probs, classes = model.label_issues_["given"], model.pred_probs_, model.classes_
+
+    values = as_labels(y)
+    probabilities, classes = _columns(values, pred_probs, classes)
+    given, n = codes_of(values, classes), len(values)
+    labelled = given >= 0
+    _warn_below_chance(probabilities, given)
+    if method == "cleanlab":
+        from cleanlab.filter import find_label_issues as confident_learning
+
+        flagged = np.zeros(n, bool)
+        flagged[labelled] = confident_learning(given[labelled], probabilities.T[labelled].astype(float), n_jobs=1)
+        flagged &= ~np.asarray(fit_arguments.get("verified", False), bool)
+        return issue_table(values, given, probabilities, classes, index, flagged=flagged)
+    labels = Labels(given, len(classes), np.ones(n, np.float32), np.zeros(n, bool), np.arange(n))
+    found = audit([], np.log(probabilities + np.float32(1e-4)), labels, None, 0)
+    return issue_table(values, given, found.posterior, classes, index)
+
+
+def _columns(values: np.ndarray, pred_probs: Any, classes: Any) -> tuple[np.ndarray, np.ndarray]:
+    """`pred_probs` as ``(n_classes, n)``, and the class of each of its rows."""
+    probabilities = check_array(
+        pred_probs, dtype=np.float32, order="F", ensure_min_features=2, input_name="pred_probs"
+    ).T
+    if probabilities.shape[1] != len(values):
+        raise ValueError(f"pred_probs has {probabilities.shape[1]} rows, but there are {len(values)} labels.")
+    if probabilities.min() < -1e-6 or np.abs(probabilities.sum(0) - 1).max() > 0.02:
+        raise ValueError("Each row of pred_probs must hold probabilities that sum to 1.")
+    if classes is None:
+        classes = classes_of(values)
+        if isinstance(pred_probs, pd.DataFrame) and set(classes.tolist()) <= set(pred_probs.columns):
+            classes = pred_probs.columns
+    if not len(set(classes)) == len(classes) == len(probabilities):
+        raise ValueError(
+            f"pred_probs has {len(probabilities)} columns for {len(set(classes))} classes. "
+            "Pass classes= with the class of each column."
+        )
+    return probabilities, np.asarray(classes)
+
+
+def _warn_below_chance(probabilities: np.ndarray, given: np.ndarray) -> None:
+    rows = np.flatnonzero(given >= 0)[:: 1 + len(given) // 20_000]
+    if not len(rows):
+        raise ValueError("y has no labels.")
+    sample, k = probabilities[:, rows], len(probabilities)
+    sizes = np.bincount(given[rows], minlength=k)
+    own = np.bincount(given[rows], sample[given[rows], np.arange(len(rows))], k) / sizes.clip(1)
+    if (own < sample.mean(1) - 3 * sample.std(1) / np.sqrt(sizes.clip(1)))[sizes > 0].any():
+        warnings.warn(
+            "For some classes, pred_probs agrees with the labels less often than chance. "
+            "Its columns may be in another order: name them with classes=.",
+            stacklevel=3,
+        )

@@ -1,0 +1,102 @@
+"""Algorithm 1 of Guo et al. (2019): a generator G seeks the worst distribution near the data, a critic D measures
+how far it strays, and a classifier C learns from it."""
+
+import torch
+from torch import Tensor, nn
+
+from robustgen.ball import WassersteinBall
+from robustgen.core.game import Game, Player, Sample
+from robustgen.core.processes import batch_mean
+from robustgen.core.random import Random
+from robustgen.distances import Distance
+from robustgen.networks.classifiers import Members
+from robustgen.networks.movers import Mover
+
+
+def generate(generator: nn.Module | None, ball: WassersteinBall, centre: Sample, rng: Random) -> Sample:
+    """G's answer to a batch of the centre: those rows moved within the ball, or new rows with their labels."""
+    if generator is None:
+        return centre
+    x, labels = centre
+    if isinstance(generator, Mover) and labels is not None:
+        x_moved, labels_moved = generator(x, labels, rng)
+        return Sample(*ball.project(x, labels, x_moved, labels_moved, batch_mean))
+    return Sample(generator(rng.normal(len(x), generator.noise_size), labels), labels)  # type: ignore[arg-type]
+
+
+class RobustGame(Game):
+    """``L_C = E_Q ℓ``, ``L_G = multiplier · d(Q, centre) − L_C``, and ``L_D`` is the critic's loss for d.
+
+    Parameters
+    ----------
+    classifier : Members
+    generator : a `Mover`, a conditional generator, or None for ordinary training
+    distance : Distance, or None for the mean cost of the moves, which needs no critic
+    ball : WassersteinBall
+    multiplier : float
+    mixup : float
+        The largest share of another row that C's rows are mixed with.
+    class_weights : Tensor, optional
+    """
+
+    class_weights: Tensor | None
+
+    def __init__(
+        self,
+        classifier: Members,
+        generator: nn.Module | None,
+        distance: Distance | None,
+        ball: WassersteinBall,
+        multiplier: float,
+        mixup: float = 0.0,
+        class_weights: Tensor | None = None,
+    ) -> None:
+        super().__init__()
+        self.classifier, self.generator, self.distance = classifier, generator, distance
+        self.ball, self.multiplier, self.mixup = ball, multiplier, mixup
+        self.register_buffer("class_weights", class_weights)
+
+    def players(self) -> dict[str, Player]:
+        players = {}
+        if self.distance is not None:
+            players["critic"] = Player(self.distance, self.critic_loss, self.distance.constrain)
+        if self.generator is not None:
+            players["generator"] = Player(self.generator, self.generator_loss)
+        return players | {"classifier": Player(self.classifier, self.classifier_loss)}
+
+    def critic_loss(self, centre: Sample, rng: Random) -> Tensor:
+        assert self.distance is not None
+        with torch.no_grad():
+            worst = generate(self.generator, self.ball, centre, rng)
+        return self.distance.critic_loss(centre, worst, rng)
+
+    def generator_loss(self, centre: Sample, rng: Random) -> Tensor:
+        worst = generate(self.generator, self.ball, centre, rng)
+        if self.distance is None:
+            strayed = self.ball.cost(*centre, *worst).mean()  # type: ignore[arg-type]
+        else:
+            strayed = self.distance.generator_loss(centre, worst)
+        return self.multiplier * strayed - self.risk(self.classifier.embed(worst.x), worst.labels)
+
+    def classifier_loss(self, centre: Sample, rng: Random) -> Tensor:
+        with torch.no_grad():
+            x, labels = generate(self.generator, self.ball, centre, rng)
+            x = self.classifier.embed(x)
+            if self.mixup and labels is not None:
+                share = self.mixup * rng.uniform(len(x) // (2 * self.classifier.size), 1, self.classifier.size, 1)
+                share = torch.cat([share, -share], 1)
+                x, labels = _mix(x, share), _mix(labels, share)
+        return self.risk(x, labels)
+
+    def risk(self, embedded: Tensor, labels: Tensor | None) -> Tensor:
+        assert labels is not None
+        weighted = labels if self.class_weights is None else labels * self.class_weights
+        logits = self.classifier.dealt(embedded)
+        # With classes on the first axis, a softmax over few classes is vectorised across the rows.
+        return -(logits.T.to(labels.dtype).contiguous().log_softmax(0) * weighted.T).sum() / len(labels)
+
+
+def _mix(rows: Tensor, share: Tensor) -> Tensor:
+    """Mix neighbouring rows of the same member, which keeps each member blind to its fold."""
+    pairs = rows.reshape(len(share), 2, share.shape[2], -1)
+    return torch.addcmul(pairs, pairs[:, 1:] - pairs[:, :1], share.to(rows.dtype)).view(rows.shape)

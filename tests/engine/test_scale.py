@@ -1,0 +1,82 @@
+"""Checkpoints and several processes, for all three games."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from robustgen import GAN, ADDAClassifier, RobustClassifier
+from robustgen.engine import Runtime, runtime, turns
+
+rng = np.random.default_rng(0)
+y = np.arange(300) % 3
+X = rng.normal(size=(300, 4)) + 2 * np.eye(3, 4)[y]
+y[:50] = rng.integers(0, 3, 50)
+
+FITS = {
+    "robust": lambda **o: RobustClassifier(steps=24, **o).fit(X, y).predict_proba(X),
+    "robust-discrepancy": lambda **o: (
+        RobustClassifier(0.5, distance="discrepancy", steps=24, **o).fit(X, y).predict_proba(X)
+    ),
+    "gan": lambda **o: GAN(distance="discrepancy", steps=12, **o).fit(X).sample(50),
+    "adda": lambda **o: (
+        ADDAClassifier(distance="discrepancy", self_training=False, rescale=False, steps=12, **o)
+        .fit(X, y, X_target=X + 0.3)
+        .predict_proba(X)
+    ),
+}
+
+
+@pytest.mark.parametrize("moves", [7, 21])
+@pytest.mark.parametrize("name", ["robust", "gan", "adda"])
+def test_an_interrupted_fit_resumes_to_the_same_result(name, moves, tmp_path, monkeypatch):
+    left, move = [10**6], turns.Turn._move
+
+    def counted(turn):
+        left[0] -= 1
+        if left[0] < 0:
+            raise KeyboardInterrupt
+        move(turn)
+
+    monkeypatch.setattr(turns.Turn, "_move", counted)
+    monkeypatch.setattr(Runtime, "checkpoint_seconds", 0)
+    expected = FITS[name](device="cpu")
+    needed, left[0] = 10**6 - left[0], moves
+    with pytest.raises(KeyboardInterrupt):
+        FITS[name](device="cpu", checkpoint=tmp_path)
+    left[0] = needed - 1  # Too few to start again.
+    np.testing.assert_array_equal(FITS[name](device="cpu", checkpoint=tmp_path), expected)
+
+
+def test_a_checkpoint_is_not_used_for_other_labels(tmp_path):
+    RobustClassifier(steps=10, checkpoint=tmp_path).fit(X, y)
+    resumed = RobustClassifier(steps=10, checkpoint=tmp_path).fit(X, (y + 1) % 3)
+    np.testing.assert_allclose(
+        resumed.predict_proba(X), RobustClassifier(steps=10).fit(X, (y + 1) % 3).predict_proba(X)
+    )
+
+
+def test_two_processes_give_the_result_of_one(tmp_path, monkeypatch):
+    launch = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+    ]
+    subprocess.run([*launch, __file__, tmp_path], check=True, timeout=240)
+    monkeypatch.setattr(runtime, "has_bfloat16", lambda device: False)
+    first, second = (np.load(tmp_path / f"{rank}.npz") for rank in range(2))
+    for name, fit in FITS.items():
+        np.testing.assert_array_equal(first[name], second[name], name)
+        np.testing.assert_allclose(first[name], fit(device="cpu"), atol=5e-3, err_msg=name)
+
+
+if __name__ == "__main__":
+    runtime.has_bfloat16 = lambda device: False  # Its rounding would hide a real difference.
+    results = {name: fit(device="cpu") for name, fit in FITS.items()}
+    np.savez(f"{sys.argv[1]}/{torch.distributed.get_rank()}.npz", **results)
+    torch.distributed.destroy_process_group()

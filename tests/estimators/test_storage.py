@@ -1,0 +1,111 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.torch
+import torch
+from sklearn.datasets import load_digits
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from torch import nn
+
+from robustgen import RobustClassifier, load
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"
+
+
+@pytest.fixture(scope="module")
+def model(blobs):
+    return RobustClassifier(steps=20).fit(*blobs[:2])
+
+
+def header_of(path):
+    with safetensors.safe_open(path, "pt") as file:
+        return json.loads(file.metadata()["robustgen"])
+
+
+def rewrite(path, header):
+    safetensors.torch.save_file(safetensors.torch.load(path.read_bytes()), path, {"robustgen": json.dumps(header)})
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"generator": "conditional", "class_weight": {"c0": 2}},
+        {"label_cost": 1.0, "radius": 0.1},
+        {"classifier": HistGradientBoostingClassifier(max_iter=5)},
+        {"classifier": RandomForestClassifier(3)},
+    ],
+)
+def test_a_loaded_model_does_all_that_the_saved_one_did(blobs, path, settings):
+    X = pd.DataFrame(blobs[0], columns=list("abcd")).assign(e=np.array(["x", "y", None])[blobs[2]])
+    y = np.char.add("c", blobs[1].astype(str))
+    model = RobustClassifier(steps=20, **settings).fit(X, y)
+    model.save(path)
+    loaded = load(path)
+    np.testing.assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
+    pd.testing.assert_frame_equal(loaded.find_label_issues(X, y), model.find_label_issues(X, y))
+    pd.testing.assert_frame_equal(loaded.sample(9, X, y)[0], model.sample(9, X, y)[0])
+    assert (loaded.ball_, loaded.history_, repr(loaded)) == (model.ball_, model.history_, repr(model))
+
+
+def test_an_image_model_survives(path):
+    data = load_digits(n_class=3)
+    model = RobustClassifier(steps=10).fit(data.images, data.target)
+    model.save(path)
+    np.testing.assert_allclose(load(path).predict_proba(data.images), model.predict_proba(data.images), atol=1e-6)
+
+
+@pytest.mark.parametrize("own", [nn.Linear(4, 3), lambda shape, k: nn.Linear(*shape, k)])
+def test_a_users_network_must_be_supplied_again(blobs, path, own):
+    model = RobustClassifier(classifier=own, steps=20).fit(*blobs[:2])
+    model.save(path)
+    np.testing.assert_array_equal(load(path, classifier=own).predict_proba(blobs[0]), model.predict_proba(blobs[0]))
+    with pytest.raises(ValueError, match="classifier="):
+        load(path)
+
+
+def test_the_file_holds_no_training_row(blobs, model, path):
+    model.save(path)
+    content = path.read_bytes()
+    for rows in blobs[0], blobs[0].astype("f4"), model.encode(blobs[0]).numpy():
+        assert not any(row.tobytes() in content for row in rows)
+    assert not hasattr(load(path), "label_issues_")
+
+
+def test_truncated_foreign_and_newer_files_are_refused(model, path):
+    model.save(path)
+    header, whole = header_of(path), path.read_bytes()
+    rewrite(path, header | {"format": 2})
+    with pytest.raises(ValueError, match="newer"):
+        load(path)
+    rewrite(path, header | {"model": {"object": ["Popen", {"dict": []}]}})
+    with pytest.raises(ValueError, match="damaged"):
+        load(path)
+    for write in (
+        lambda: path.write_bytes(whole[:-9]),
+        lambda: torch.save({}, path),
+        lambda: safetensors.torch.save_file({}, path),
+    ):
+        write()
+        with pytest.raises(ValueError, match="not a robustgen model"):
+            load(path)
+
+
+def test_a_failed_save_leaves_the_earlier_file(model, path, monkeypatch):
+    model.save(path)
+    before = path.read_bytes()
+
+    def full_disk(self, content):
+        self.write_text("half")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        model.save(path)
+    assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
