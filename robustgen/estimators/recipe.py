@@ -78,7 +78,7 @@ def plan(settings: Any, survey: Survey, class_weights: Tensor | None, gpu: bool)
     generator: nn.Module | None = None
     multiplier = 0.1
     if settings.radius != 0 and settings.generator == "transport":
-        generator = Mover(shape, n_classes, label_cost < math.inf)
+        generator = Mover(shape, n_classes, label_cost < math.inf, not isinstance(classifier.member(0), nn.Linear))
     elif settings.radius != 0:  # G must learn the data itself, which takes a whole GAN's training.
         generator = (ConvGenerator if images else DenseGenerator)(shape, n_classes).within(
             sample.amin(0), sample.amax(0)

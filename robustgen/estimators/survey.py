@@ -39,14 +39,14 @@ class Survey:
         if labels.n_classes <= MAX_FOREST_CLASSES:
             scores, importance = forest_view(encoded, labels, seed)
             views.append(scores)
+        features = ramps_for(sample * torch.from_numpy(importance + 1e-6).sqrt(), sample)
+        centre = features(sample).mean(0)
+        views.append(ridge_view(Mapped(encoded, lambda x: features(x) - centre, features.width), labels, seed))
+        found = audit(views, None, labels, encoded, seed)
         # With many rows the network finds the features that matter better than the forest does.
-        emphasis = importance ** np.interp(np.log(len(encoded)), np.log([10_000, 60_000]), [0.5, 0.0])
-        geometry = Geometry.of(sample, labels.given[chosen], emphasis)
-        rows, stretched = geometry.stretch(encoded), geometry.stretch(sample)[:]
-        ramps = ramps_for(stretched, sample)
-        centre = ramps(sample).mean(0)
-        views.append(ridge_view(Mapped(encoded, lambda x: ramps(x) - centre, ramps.width), labels, seed))
-        return cls(geometry, rows, stretched, labels, views, audit(views, None, labels, rows, seed))
+        power = found.informative * np.interp(np.log(len(encoded)), np.log([10_000, 60_000]), [0.5, 0.0])
+        geometry = Geometry.of(sample, labels.given[chosen], importance**power)
+        return cls(geometry, geometry.stretch(encoded), geometry.stretch(sample)[:], labels, views, found)
 
     @property
     def decisive(self) -> bool:

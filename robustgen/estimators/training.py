@@ -103,7 +103,7 @@ def play(
     later = run(finish, centre.weights.expand(game.classifier.size, -1), callbacks)
     history += [entry | {"step": entry["step"] + history[-1]["step"]} for entry in later]
     if not found.informative and not found.labels.trusted.any():
-        game.classifier.scale.zero_()
+        game.classifier.scale.fill_(0.01 / _margin(game.classifier, centre))  # Enough to break ties.
         game.classifier.shift.copy_(torch.from_numpy(found.labels.shares).log() + centre.offset)
     elif centre.rectify:
         # The temperature can only be measured out of sample, before the last stage: undo what that stage added.

@@ -76,6 +76,8 @@ class RobustGame(Game):
             strayed = self.ball.cost(*centre, *worst).mean()  # type: ignore[arg-type]
         else:
             strayed = self.distance.generator_loss(centre, worst)
+            if isinstance(self.generator, Mover):  # No distance is negative: G gets no credit for fooling the critic.
+                strayed = strayed * (batch_mean(strayed.detach()[None]) > 0)
         return self.multiplier * strayed - self.risk(self.classifier.embed(worst.x), worst.labels)
 
     def classifier_loss(self, centre: Sample, rng: Random) -> Tensor:

@@ -17,12 +17,13 @@ class Mover(nn.Module):
     from the row, its label and noise. If `flips`, labels move too.
 
     The first term moves along the data: a few features, drawn at random, take another row's values. The push is
-    bounded feature by feature, or the whole budget would go to carrying a few rows into another class.
+    bounded feature by feature, or the whole budget would go to carrying a few rows into another class. Against a
+    linear classifier that is the true worst case, so without `bounded` G also sets each row's length.
     """
 
     reach: Tensor
 
-    def __init__(self, shape: tuple[int, ...], n_classes: int, flips: bool = False) -> None:
+    def __init__(self, shape: tuple[int, ...], n_classes: int, flips: bool = False, bounded: bool = True) -> None:
         super().__init__()
         self.noise_size, width = 4, 32 if len(shape) == 1 else 8
         self.masks: Tensor | None = None
@@ -30,6 +31,7 @@ class Mover(nn.Module):
         self.gain = nn.Parameter(torch.tensor(0.5))
         self.context = nn.Linear(n_classes + self.noise_size, width)
         self.flip = nn.Linear(width, n_classes + 1) if flips else None
+        self.length = None if bounded else nn.Linear(width, 1)
         self.inward: nn.Module
         self.outward: nn.Module
         if len(shape) == 1:
@@ -48,8 +50,11 @@ class Mover(nn.Module):
         n = len(x)
         context = self.context(torch.cat([labels, rng.normal(n, self.noise_size)], 1))
         hidden = self.inward(x).add(context.view(n, -1, *[1] * (x.ndim - 2)), alpha=4).relu_()
-        push = nn.functional.hardtanh(self.outward(hidden)).to(x.dtype)
-        move = (push if x.ndim == 2 else push[..., : x.shape[2], : x.shape[3]]) * self.reach
+        push = self.outward(hidden).to(x.dtype)
+        if self.length is not None:
+            move = nn.functional.normalize(push) * self.length(hidden).to(x.dtype).clamp(-8, 8).exp()
+        else:
+            move = nn.functional.hardtanh(push if x.ndim == 2 else push[..., : x.shape[2], : x.shape[3]]) * self.reach
         if self.masks is not None:
             donors = x.index_select(0, (torch.arange(n, device=x.device) ^ 1).clamp_max(n - 1))
             move = torch.addcmul(move, donors - x, self.masks.index_select(0, rng.integers(N_MASKS, n)))

@@ -135,7 +135,8 @@ class NoisyLikelihood:
         mix, bias, noise = self.unpack(point)
         counts = np.bincount(self.given, self.weights)
         by_chance = xlogy(counts, counts / counts.sum()).sum()
-        if self.fitness(point)[0] < by_chance + 2 + self.k / 2:  # The free parameters gain about this much alone.
+        luck = min(3 + 2 * self.k, -by_chance / 4)  # The free parameters alone can gain about this much.
+        if self.fitness(point)[0] < by_chance + luck:
             return mix, bias, replace(noise, odds=np.full(self.k, -30, np.float32)), False
         # The surest predictions cannot be wrong by overlap, so their disagreement shows noise that the fit missed.
         logits = np.tensordot(mix, self.views, 1) + bias[:, None]

@@ -157,7 +157,7 @@ def test_unrelated_labels_give_the_class_shares(n, width):
     with pytest.warns(UserWarning, match="no better than chance"):
         model = RobustClassifier().fit(X[:n], y)
     assert not model.label_issues_.flagged.any()
-    np.testing.assert_allclose(model.predict_proba(X[n:]) - np.bincount(y) / n, 0, atol=0.01)
+    np.testing.assert_allclose(model.predict_proba(X[n:]) - np.bincount(y) / n, 0, atol=0.02)
 
 
 def test_a_pattern_that_only_the_network_sees_is_not_mistaken_for_chance():

@@ -1,0 +1,48 @@
+"""The notebooks and the manual's examples run."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from robustgen import RobustClassifier
+from robustgen.data.corruptions import symmetric_noise
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_notebook(path, tmp_path):
+    notebook = NotebookClient(nbformat.read(path, 4), timeout=240).execute(cwd=tmp_path)
+    assert any(cell.get("outputs") for cell in notebook.cells)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.stem
+)
+def test_examples(page, digits, tmp_path, monkeypatch):
+    """A page's examples run in order, given some noisy digits and a model fitted on them."""
+    monkeypatch.chdir(tmp_path)
+    X, X_new, truth, y_new = digits
+    y, y_holdout = symmetric_noise(truth, 0.2), symmetric_noise(y_new, 0.2)
+    names = {"X": X, "y": y, "X_new": X_new, "y_new": y_new, "X_holdout": X_new, "y_holdout": y_holdout}
+    names |= {"model": RobustClassifier(steps=40).fit(X, y), "checked_labels": y_new[:200]}
+    for example in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        exec(compile(example, page.name, "exec"), names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_importing_the_package_loads_nothing_heavy():
+    code = "import sys, robustgen.cli; assert not {'torch', 'sklearn', 'pandas'} & set(sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
