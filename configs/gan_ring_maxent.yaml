@@ -1,6 +1,6 @@
-# The Maxent-regularised DGAN: an entropy bonus widens the modes.
+# The Maxent-regularised DGAN: an entropy bonus spreads the samples.
 task: gan
 data:
   name: ring
 model:
-  maxent: 0.005
+  maxent: 0.05

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
+from scipy.sparse.linalg import ArpackError, eigsh
 
 TOLERANCE = 1e-7
 NEW_DIRECTIONS = 12
@@ -23,8 +24,8 @@ def smallest_norm(matrices: np.ndarray) -> Solution:
     """Minimise ``‖Σ α_k A_k‖₂`` over the simplex, for symmetric `matrices` shaped ``(p, d, d)``.
 
     Only a few eigenvectors matter at the optimum. Each round solves the program on the span of those seen so far,
-    which bounds the optimum from below, and then decomposes the whole matrix at that solution, which bounds it from
-    above and supplies new directions.
+    which bounds the optimum from below, and then finds the whole matrix's leading eigenvectors at that solution,
+    which bound it from above and supply new directions.
 
     Examples
     --------
@@ -36,7 +37,7 @@ def smallest_norm(matrices: np.ndarray) -> Solution:
     weights = np.eye(p)[sizes.argmin()]
     best, basis = Solution(weights, np.inf, 0.0), np.empty((d, 0))
     for _ in range(MAX_ROUNDS):
-        values, vectors = np.linalg.eigh(np.tensordot(weights, matrices, 1))
+        values, vectors = _outer_eigenpairs(np.tensordot(weights, matrices, 1))
         if (norm := float(np.abs(values).max())) < best.upper:
             best = best._replace(weights=weights, upper=norm)
         elif basis.shape[1] == d:
@@ -47,7 +48,19 @@ def smallest_norm(matrices: np.ndarray) -> Solution:
         basis = np.linalg.qr(np.hstack([basis, leading])).Q
         weights, lower = _interior_point(basis.T @ (matrices @ basis) / best.upper)
         best = best._replace(lower=max(best.lower, lower * best.upper))
-    return best._replace(lower=min(best.lower, best.upper))
+    # Lanczos iteration can stop short of the norm, so the certificate comes from a full decomposition.
+    upper = float(np.abs(np.linalg.eigvalsh(np.tensordot(best.weights, matrices, 1))).max())
+    return Solution(best.weights, upper, min(best.lower, upper))
+
+
+def _outer_eigenpairs(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenvalues and eigenvectors, among them those of largest magnitude."""
+    if len(matrix) > 300 and (size := linalg.norm(matrix)):
+        with suppress(ArpackError):
+            start = np.random.default_rng(0).normal(size=len(matrix))
+            values, vectors = eigsh(matrix / size, NEW_DIRECTIONS, v0=start, tol=1e-10, maxiter=200)
+            return size * values, vectors
+    return np.linalg.eigh(matrix)
 
 
 def _interior_point(matrices: np.ndarray) -> tuple[np.ndarray, float]:

@@ -26,6 +26,7 @@ from robustgen.data.encoding import fit_encoder
 from robustgen.distances import DISTANCES
 from robustgen.engine import Pace, Runtime, train
 from robustgen.estimators.classifier import RobustClassifier
+from robustgen.estimators.gan import one_hot
 from robustgen.estimators.runtime import runtime_for
 from robustgen.estimators.shift import MAX_ROWS, collapse, measure_shift
 from robustgen.estimators.storage import Saveable
@@ -182,7 +183,9 @@ class ADDAClassifier(Saveable, ClassifierMixin, BaseEstimator):
             critic = DenseCritic((width,), len(shares) * self.self_training, kind.width)
         game = ADDAGame(network, kind(critic))
         before = runtime.evaluate(game.to(runtime.device).source, target).softmax(1).numpy()
-        usual = np.average(source.pred_probs_.max(1), weights=shares[codes] / np.bincount(codes)[codes])
+        # Source rows count in the target's class shares; otherwise alignment would have to mix classes.
+        weights = shares[codes] / np.bincount(codes)[codes]
+        usual = np.average(source.pred_probs_.max(1), weights=weights)
         if self.self_training and explained and before.max(1).mean() > usual - 0.03:
             return encoder, source.network_, []  # Nothing is left to adapt to, and guessed labels could only harm.
         teacher = Teacher(target, shares, runtime) if self.self_training else None
@@ -192,7 +195,7 @@ class ADDAClassifier(Saveable, ClassifierMixin, BaseEstimator):
             known = source.encoder_.read(X)[torch.tensor(some)]
             teacher.from_table(plain, before, known, source.pred_probs_[some], given[some])
         try:
-            history = self._play(game, rows, codes, target, shares, teacher, runtime)
+            history = self._play(game, rows, codes, weights, target, teacher, runtime)
             problem = collapse(runtime.evaluate(game.target, target).argmax(1).numpy(), before.argmax(1), shares)
         except FloatingPointError:
             history, problem = [], "its loss diverged"
@@ -208,36 +211,41 @@ class ADDAClassifier(Saveable, ClassifierMixin, BaseEstimator):
         game: ADDAGame,
         rows: Rows,
         codes: np.ndarray,
+        weights: np.ndarray,
         target: Rows,
-        shares: np.ndarray,
         teacher: Teacher | None,
         runtime: Runtime,
     ) -> list[dict[str, Any]]:
         images, rows_there, target_there = len(rows.shape) > 2, runtime.place(rows), runtime.place(target)
-        # Source rows are drawn in the target's class shares; otherwise alignment would have to mix classes.
-        cumulative = torch.tensor(np.cumsum(shares[codes] / np.bincount(codes)[codes]), device=runtime.device)
-        truth, one_hot = torch.tensor(codes, device=runtime.device), torch.eye(len(shares), device=runtime.device)
+        cumulative, truth = (torch.tensor(values, device=runtime.device) for values in (weights.cumsum(), codes))
 
         def draw(rng: Random, n: int) -> tuple[Sample, Sample]:
             i, j = rng.weighted(cumulative, n), rng.integers(len(target), n)
             pair: list[Tensor] = [rows_there[i], target_there[j]]
             if teacher is None:
                 return Sample(pair[0]), Sample(pair[1])
-            pair = [augment(x, rng, 2.0) for x in pair] if images else pair
-            return Sample(pair[0], one_hot[truth[i]]), Sample(pair[1], teacher.labels[j])
+            pair = [_retoned(augment(x, rng, 2.0), rng) for x in pair] if images else pair
+            return Sample(pair[0], one_hot(truth[i], teacher.labels.shape[1])), Sample(pair[1], teacher.labels[j])
 
         if teacher is None:
-            pace, steps = Pace(1e-4, 64, (0.5, 0.99), warmup=0.05, cooldown=0.5, average=0.05), 500.0
+            # The other distances keep pulling after the domains overlap, which tears a convolutional encoder.
+            rate = 2e-5 if images and self.distance != "js" else 1e-4
+            pace, steps = Pace(rate, 64, (0.5, 0.99), warmup=0.05, cooldown=0.5, average=0.05), 500.0
         else:
-            pace = Pace(2e-3, 64, weight_decay=0.05, warmup=0.05, cooldown=0.5, average=0.05)
+            pace = Pace(5e-3 if images else 2e-3, 64, weight_decay=0.05, warmup=0.05, cooldown=0.5, average=0.05)
             steps = (2000 if images else 400) * math.sqrt(max(len(target), 500) / 2000)
         paces = {"critic": Pace(1e-3, 64, (0.5, 0.99), every=1 if teacher is None else 4), "encoder": pace}
         hooks = [teacher] if teacher is not None and images else []
-        length, static = (
-            round(steps) if self.steps == "auto" else int(self.steps),
-            runtime.holds(rows) and runtime.holds(target),
-        )
+        length = round(steps) if self.steps == "auto" else int(self.steps)
+        static = runtime.holds(rows) and runtime.holds(target)
         return train(game, draw, paces, length, runtime, stage="adapt", callbacks=hooks, time_share=0.95, static=static)
+
+
+def _retoned(images: Tensor, rng: Random) -> Tensor:
+    """Each image under a random gamma curve. Domains often differ in exposure, or in the weight of strokes."""
+    low, high = images.amin((1, 2, 3), keepdim=True), images.amax((1, 2, 3), keepdim=True)
+    gamma = (1.4 * rng.uniform(len(images), 1, 1, 1) - 0.7).exp()
+    return low.lerp(high, ((images - low) / (high - low + 1e-6)) ** gamma)
 
 
 def _capacity(rows: Rows) -> int:

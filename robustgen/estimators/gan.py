@@ -75,6 +75,8 @@ class GAN(Saveable, BaseEstimator):
     Attributes
     ----------
     generator_ : torch module
+    judge_ : torch module or None
+        The discriminator that chooses among `candidates`.
     encoder_ : Encoder
     classes_, class_shares_ : ndarray, or None if there were no labels
     history_ : list of dicts
@@ -136,12 +138,12 @@ class GAN(Saveable, BaseEstimator):
 
         def draw(rng: Random, n: int) -> Sample:
             index = rng.weighted(cumulative, n)
-            return Sample(placed[index], None if labels is None else _one_hot(labels[index], n_classes))
+            return Sample(placed[index], None if labels is None else one_hot(labels[index], n_classes))
 
         common: dict[str, Any] = {"batch_size": settings["batch_size"], "betas": (0.0, 0.99), "cooldown": 0.5}
         critic = Pace(settings["rates"][1], repeats=5 if self.clip else 1, **common)
         paces = {"critic": critic, "witness": critic, "generator": Pace(settings["rates"][0], average=0.05, **common)}
-        steps, static, self.candidates_ = settings["steps"], runtime.holds(rows), settings["candidates"]
+        steps, static, candidates = settings["steps"], runtime.holds(rows), settings["candidates"]
         hooks = [game.relax]
         history = train(game, draw, paces, steps, runtime, stage="gan", callbacks=hooks, time_share=0.9, static=static)
 
@@ -150,11 +152,9 @@ class GAN(Saveable, BaseEstimator):
                 real = draw(rng, n)
                 return real, game.imitate(real, rng)
 
-        self.judge_ = (
-            discriminate(pair, encoder.shape, n_classes, steps, runtime).cpu() if self.candidates_ > 1 else None
-        )
+        self.judge_ = discriminate(pair, encoder.shape, n_classes, steps, runtime).cpu() if candidates > 1 else None
         self.generator_, self.encoder_, self.extent_, self.history_ = game.generator.cpu(), encoder, extent, history
-        self.classes_, self.seed_ = classes, runtime.seed_for("sample")
+        self.classes_, self.candidates_, self.seed_ = classes, candidates, runtime.seed_for("sample")
         self.class_shares_: Any = None if codes is None else np.bincount(codes, weights) / weights.sum()
         return self
 
@@ -176,7 +176,7 @@ class GAN(Saveable, BaseEstimator):
         rng, parts = Random(int(chance.randint(2**31))), []
         size = max(16, 2**16 // max(16, self.extent_[0].numel()))
         for start in range(0, n, size):
-            labels = None if codes is None else _one_hot(codes[start : start + size], len(self.class_shares_))
+            labels = None if codes is None else one_hot(codes[start : start + size], len(self.class_shares_))
             parts.append(self._generate(min(size, n - start), labels, rng).clamp(*self.extent_))
         return self.encoder_.inverse(torch.cat(parts))
 
@@ -224,9 +224,8 @@ class GAN(Saveable, BaseEstimator):
         shape, paper, measure = tuple(extent.shape[1:]), self.networks != "auto", DISTANCES[self.distance]
         if paper and kind != "image":
             raise ValueError(f"networks={self.networks!r} is convolutional, so X must hold images.")
-        penalty = (
-            0.0 if self.clip else PENALTIES[kind][self.distance] if self.penalty == "auto" else float(self.penalty)
-        )
+        usual = 0.0 if self.clip else PENALTIES[kind][self.distance]
+        penalty = usual if self.penalty == "auto" else float(self.penalty)
 
         def critic(width: int) -> nn.Module:
             if kind == "table":  # A clipped critic would spend its whole slope on the waves.
@@ -266,7 +265,8 @@ def _classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(y, return_inverse=True)
 
 
-def _one_hot(codes: Tensor, n_classes: int) -> Tensor:
+def one_hot(codes: Tensor, n_classes: int) -> Tensor:
+    """Label distributions from class numbers, without the range check for which a GPU would have to stop."""
     return (codes[:, None] == torch.arange(n_classes, device=codes.device)).float()
 
 

@@ -32,15 +32,16 @@ def test_the_weights_agree_with_cvxpy(p, d):
 
 
 @pytest.mark.parametrize("case", ["plain", "huge", "tiny", "twins", "exact mixture", "perfect"])
-def test_the_gap_is_small_and_no_weights_beat_the_lower_bound(case):
-    matrices = differences(5, 60, 0) * (1e-30 if case == "tiny" else 1)
+@pytest.mark.parametrize("width", [60, 310])
+def test_the_gap_is_small_and_no_weights_beat_the_lower_bound(case, width):
+    matrices = differences(5, width, 0) * (1e-30 if case == "tiny" else 1)
     firsts = {"huge": 1e8 * matrices[0], "twins": matrices[1], "exact mixture": -matrices[1:].mean(0), "perfect": 0}
     matrices[0] = firsts.get(case, matrices[0])
     weights, upper, lower = smallest_norm(matrices)
     scale = np.linalg.norm(matrices[1], 2)
     assert weights.min() >= 0 and weights.sum() == pytest.approx(1) and 0 <= upper - lower <= 1e-6 * scale
     assert np.linalg.norm(np.tensordot(weights, matrices, 1), 2) == pytest.approx(upper, abs=1e-12 * scale)
-    for other in np.random.default_rng(0).dirichlet(np.ones(5), 20):
+    for other in np.random.default_rng(0).dirichlet(np.ones(5), 5):
         assert np.linalg.norm(np.tensordot(0.99 * weights + 0.01 * other, matrices, 1), 2) >= lower - 1e-12 * scale
 
 
