@@ -212,7 +212,7 @@ class RobustClassifier(Saveable, ClassifierMixin, BaseEstimator):
         with seeded(runtime.seed_for("networks")):
             recipe = plan(self, survey, class_weights, runtime.device.type == "cuda")
         centre = Centre(survey, recipe, self.rectify, runtime)
-        static = runtime.holds(rows) and self.distance != "discrepancy" and not recipe.foreign
+        static = runtime.holds(rows) and not recipe.foreign
         found, history = play(recipe, centre, static, callbacks)
 
         self.__dict__.pop("history_", None)  # Until here, an interrupted refit leaves the earlier model whole.

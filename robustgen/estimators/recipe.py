@@ -67,10 +67,10 @@ def plan(settings: Any, survey: Survey, class_weights: Tensor | None, gpu: bool)
     pace, steps = _schedule(n_rows, n_classes, images, gpu)
     if own:  # Nothing is known of its depth or its initial weights, so go gently.
         pace, steps = replace(pace, rate=min(pace.rate, 4e-3)), steps * (1 if images else 3)
-    every = 8 if settings.radius == "auto" else 2  # A radius of the user's own calls for a keener adversary.
+    every = 12 if settings.radius == "auto" else 2  # A radius of the user's own calls for a keener adversary.
     paces = {
         "generator": Pace(1e-2, pace.batch_size // 2, every=every),
-        "critic": Pace(5e-3, 32, (0.5, 0.99), every=4 * every),
+        "critic": Pace(5e-3, 32, (0.5, 0.99), every=3 * every),
     }
 
     mixup = _mixup(survey) * settings.mixup
@@ -95,7 +95,7 @@ def plan(settings: Any, survey: Survey, class_weights: Tensor | None, gpu: bool)
 
     space = "standardised pixels" if images else "standardised features, each scaled by its importance"
     single = isinstance(classifier, Committee) or classifier.size == 2
-    first = max(1, round(steps * (0.45 if images else 0.6)))
+    first = max(1, round(steps * (0.45 if images else _by_doubt(survey, 0.45, 0.6))))
 
     def stage(name: str, steps: int, time_share: float, doubt: float, warps: float, **slopes: Any) -> Stage:
         radius, swap, reach = _moves(settings.radius, survey, doubt)
@@ -121,12 +121,16 @@ def _schedule(n_rows: int, n_classes: int, images: bool, gpu: bool) -> tuple[Pac
         batch = 256 if gpu and n_rows > MANY_ROWS else 64
         pace = Pace(3e-3, batch, weight_decay=0.05, average=0.1)
         return pace, (2400 if gpu and n_rows > MANY_ROWS else 1500) * size**0.75
-    batch = int(np.clip(256 * size ** (1 / 3), 48, 512)) // 16 * 16
-    steps = 360 * size ** (0.3 if size < 1 else 0.75) * (min(n_classes, 30) / 5) ** 0.2
+    batch = int(np.clip(224 * size ** (1 / 3), 48, 512)) // 16 * 16
+    steps = 330 * size ** (0.3 if size < 1 else 0.75) * (min(n_classes, 30) / 5) ** 0.2
     rate = 2e-2 * np.clip(size**-0.6, 0.15, 1)
     return Pace(rate, batch, weight_decay=0.05 if n_rows < MANY_ROWS else 0.2, average=0.1), min(
         steps, 15 * n_rows**0.5
     )
+
+
+def _by_doubt(survey: Survey, clean: float, noisy: float) -> float:
+    return float(np.interp(survey.doubt, [0, 0.08], [clean, noisy]))
 
 
 def _mixup(survey: Survey) -> float:
@@ -134,7 +138,7 @@ def _mixup(survey: Survey) -> float:
     n_rows, shape = len(survey.rows), survey.sample.shape[1:]
     most = 0.5 * min(1, 20_000 / n_rows) if len(shape) == 1 else 0.1 * (shape[0] == 3 or n_rows < MANY_ROWS)
     # Where neighbours are far closer than other rows, a blend would land among rows of a third class.
-    return min(most, 1.5 * survey.geometry.near / survey.geometry.apart)
+    return min(most, _by_doubt(survey, 0.7, 1.5) * survey.geometry.near / survey.geometry.apart)
 
 
 def _moves(radius: Any, survey: Survey, doubt: float) -> tuple[float, float, Tensor]:
@@ -144,7 +148,7 @@ def _moves(radius: Any, survey: Survey, doubt: float) -> tuple[float, float, Ten
     The push stays small, since it costs accuracy on rows that no one has perturbed.
     """
     sample, push = survey.sample, 0.03 * min(survey.geometry.near, 3.0)
-    swap, swapping = min(0.1, 0.25 * doubt), 0.0
+    swap, swapping = min(0.1, 0.3 * doubt), 0.0
     if swap:
         squares = (sample[:1000] - sample[:1000].roll(1, 0)).square()
         swapping = float((squares * (torch.rand_like(squares) < swap)).sum(1).sqrt().mean())

@@ -1,6 +1,7 @@
 """A first look at the data, with quick models, before any network is trained."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -53,7 +54,7 @@ class Survey:
         """Whether a row all but determines its class, as an image or a text does."""
         return self.sample.ndim > 2 or self.sample.shape[1] > WIDE
 
-    @property
+    @cached_property
     def doubt(self) -> float:
         """The entropy that is left in the label posterior, as a share of the entropy of the classes."""
         if self.audit is None:

@@ -16,6 +16,7 @@ from robustgen.estimators.recipe import Recipe, Stage
 from robustgen.estimators.survey import Survey
 from robustgen.networks.classifiers import Members
 from robustgen.networks.movers import Mover
+from robustgen.noise.model import OVERLAP
 from robustgen.noise.posterior import Audit, audit
 
 BLEND = 0.5  # A full step to each new posterior lets the network feed on its own mistakes.
@@ -56,7 +57,7 @@ class Centre(nn.Module):
             self.rounds += 1
             self.update(progress.averaged["classifier"])  # type: ignore[arg-type]
 
-    def update(self, classifier: Members, overlap: float = 0.15) -> Audit:
+    def update(self, classifier: Members, overlap: float = OVERLAP) -> Audit:
         """Pool the members' out-of-sample logits with the other views, and move the targets toward the posterior."""
         survey = self.survey
         for fold in self.folds.unique().tolist():
@@ -96,7 +97,7 @@ def play(
     blind = (centre.folds != torch.arange(game.classifier.size)[:, None]) * centre.weights
     blind[blind.sum(1) == 0] = centre.weights  # With so few groups, a member would have nothing to learn from.
     history = run(rectify, blind, [centre, *callbacks])
-    found = centre.update(game.classifier, 0.0 if centre.survey.decisive else 0.15)
+    found = centre.update(game.classifier, 0.0 if centre.survey.decisive else OVERLAP)
     if recipe.survivors < game.classifier.size:
         game.classifier = game.classifier.first(recipe.survivors)
     before = _margin(game.classifier, centre)

@@ -8,8 +8,9 @@ from scipy.special import expit, logit, softmax, xlogy
 
 from robustgen.core.stored import storable
 
-BOLDNESS = 0.08
-TAILS = 3.0
+BOLDNESS = 0.12
+OVERLAP = 0.13
+TAILS = 15.0
 
 
 @storable
@@ -90,7 +91,8 @@ class NoisyLikelihood:
         logits -= logits.max(0)
         prior = np.exp(np.maximum(logits, -30))
         prior /= prior.sum(0)
-        rates = noise.rates(self.z @ noise.slopes)
+        tilt = self.z @ noise.slopes if noise.slopes.any() else np.zeros(1, np.float32)
+        rates = np.broadcast_to(noise.rates(tilt), prior.shape)
         posterior = prior * noise.likelihood(self.given, rates)
         evidence = posterior.sum(0)
         posterior *= self.weights / evidence
@@ -120,7 +122,7 @@ class NoisyLikelihood:
         bounds = np.tile([-30.0, 30.0], (len(start), 1))
         bounds[: self.cuts[0], 0] = 0
         bounds[self.cuts[-1] :] *= tilting
-        options = {"maxiter": 25, "ftol": 1e-6}
+        options = {"maxiter": 25, "ftol": 1e-6 if boldness else 1e-5}
         return minimize(self, start, (boldness,), "L-BFGS-B", True, bounds=bounds, options=options).x
 
     def fit(self) -> tuple[np.ndarray, np.ndarray, NoiseModel, bool]:
@@ -145,6 +147,6 @@ class NoisyLikelihood:
         fitted = np.average(noise.rates(np.zeros(1))[self.given, 0], weights=self.weights)
         found = max(fitted, disputed - 0.01)
         boldness = BOLDNESS * min(1, found / 0.03)
-        return *self.unpack(
-            self.maximise(point if found < 2 * fitted + 0.02 else self.start, boldness, found > 0.08)
-        ), True
+        if found > 0.03:  # A class whose rate has fallen to zero has no gradient left to come back by.
+            point[self.cuts[1] :] = self.start[self.cuts[1] :]
+        return *self.unpack(self.maximise(point, boldness, tilting=found > 0.08)), True

@@ -8,15 +8,16 @@ import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
 from scipy.special import softmax
+from threadpoolctl import ThreadpoolController
 
-from robustgen.core.model import Rows, chunks
+from robustgen.core.model import Rows
 from robustgen.core.stored import storable
 from robustgen.noise.labels import Labels
-from robustgen.noise.model import NoiseModel, NoisyLikelihood
+from robustgen.noise.model import OVERLAP, NoiseModel, NoisyLikelihood
 from robustgen.noise.views import SPAN
 from robustgen.noise.votes import weigh_votes
 
-FIT_CELLS = 300_000  # Rows times classes from which the noise model is fitted, if that leaves 2,000 rows.
+FIT_CELLS = 110_000  # Rows times classes from which the noise model is fitted, within 1,000 to 20,000 rows.
 FAINT_NOISE = 0.02
 
 
@@ -39,14 +40,31 @@ class Auditor:
 
     def posterior(self, prior: np.ndarray, given: np.ndarray, rows: Rows | None) -> np.ndarray:
         """Bayes' rule on `prior`, shaped ``(n_classes, n)``. A row without a label keeps its prior."""
-        tilt = np.zeros(len(given), np.float32)
-        if rows is not None and self.noise.slopes.any():
-            tilt = np.concatenate([_standard(x, self.centre, self.spread) @ self.noise.slopes for x in chunks(rows)])
-        joint = self.noise.likelihood(given, self.noise.rates(tilt))
-        joint[:, given < 0] = 1
-        joint *= prior + np.float32(1e-9)
-        joint[given, np.arange(len(given))] /= np.where(given < 0, 1, self.doubt[given])
-        return np.divide(joint, joint.sum(0), out=joint)
+        k, posterior = len(prior), np.empty_like(prior)
+        tilted = rows is not None and self.noise.slopes.any()
+        table = self._likelihood(np.arange(-1, k), np.zeros(k + 1, np.float32))
+        for part in _blocks(len(given), k + len(self.centre) * tilted):
+            if rows is not None and tilted:
+                joint = self._likelihood(
+                    given[part], _standard(rows[part], self.centre, self.spread) @ self.noise.slopes
+                )
+            else:
+                joint = table.take(given[part] + 1, axis=1)
+            joint *= prior[:, part] + np.float32(1e-9)
+            np.divide(joint, joint.sum(0), out=posterior[:, part])
+        return posterior
+
+    def _likelihood(self, given: np.ndarray, tilt: np.ndarray) -> np.ndarray:
+        likelihood = self.noise.likelihood(given, self.noise.rates(tilt))
+        likelihood[given, np.arange(len(given))] /= self.doubt[given]
+        likelihood[:, given < 0] = 1
+        return likelihood
+
+
+def _blocks(n: int, width: int) -> list[slice]:
+    """Runs of rows small enough to stay in the processor's cache."""
+    size = max(256, 60_000 // width)
+    return [slice(start, start + size) for start in range(0, n, size)]
 
 
 def _standard(x: Any, centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
@@ -79,13 +97,15 @@ class Audit:
         return flows / flows.sum()
 
 
+# Idle BLAS threads spin, and would take the cores from the training steps that follow.
+@ThreadpoolController().wrap(limits=1, user_api="blas")
 def audit(
     views: Sequence[np.ndarray],
     log_probs: np.ndarray | None,
     labels: Labels,
     rows: Rows | None,
     seed: int,
-    overlap: float = 0.15,
+    overlap: float = OVERLAP,
 ) -> Audit:
     """Pool out-of-sample `views`, each shaped ``(n_classes, n)``, fit the noise, and find the label posterior.
 
@@ -95,28 +115,35 @@ def audit(
     """
     given, k, shares = labels.given, labels.n_classes, labels.shares
     rows = rows if rows is not None and len(rows.shape) == 2 else None
-    doubted = (given >= 0) & ~labels.trusted
-    chosen = np.flatnonzero(doubted if doubted.any() else given >= 0)
-    chosen = np.sort(np.random.default_rng(seed).permutation(chosen)[: max(2000, min(20_000, FIT_CELLS // k))])
-    x = np.empty((len(chosen), 0), np.float32) if rows is None else rows[torch.from_numpy(chosen)].numpy()
+    doubted = np.flatnonzero((given >= 0) & ~labels.trusted)
+    usable = doubted if len(doubted) else np.flatnonzero(given >= 0)
+    size = min(len(usable), int(np.clip(FIT_CELLS // k, 1000, 20_000)))
+    chosen = np.sort(np.random.default_rng(seed).choice(usable, size, replace=False))
+    x = np.empty((size, 0), np.float32) if rows is None else rows[torch.from_numpy(chosen)].numpy()
     centre, spread = x.mean(0), x.std(0) + np.float32(1e-6)
-    if log_probs is not None:
-        views = [*views, SPAN * np.exp(log_probs)]
-    if 2 < k <= len(chosen) / 20:
-        views = [*views, _unmixed(sum(views[:-1], 2 * views[-1]) / (SPAN * (len(views) + 1)), chosen, given)]
-    views = views if log_probs is None else [*views, log_probs]
-    sample = np.stack([view.take(chosen, axis=1) for view in views])
+
+    def views_of(part: slice | np.ndarray, mixtures: np.ndarray | None) -> list[np.ndarray]:
+        logs = [] if log_probs is None else [log_probs[:, part]]
+        plain = [view[:, part] for view in views] + [SPAN * np.exp(view) for view in logs]
+        return plain + logs + ([] if mixtures is None else [2 * SPAN * _nearness(mixtures, _mean(plain))])
+
+    mixtures = None
+    if 2 < k <= size / 20:
+        mixtures = _label_mixtures(_mean(views_of(chosen, None)[: len(views) + 1]), given[chosen])
+    sample = np.array(views_of(chosen, mixtures), order="C")
     problem = NoisyLikelihood(sample, given[chosen], labels.weights[chosen], _standard(x, centre, spread), overlap)
     mix, bias, noise, informative = problem.fit()
-    if informative:
-        prior = softmax(sum((weight * view for weight, view in zip(mix, views, strict=True)), bias[:, None]), axis=0)
-    else:
-        prior = np.repeat(shares[:, None], len(given), axis=1)
+    prior = np.empty((k, len(given)), np.float32)
+    for part in _blocks(len(given), k):
+        logits = bias[:, None] + sum(weight * view for weight, view in zip(mix, views_of(part, mixtures), strict=True))
+        prior[:, part] = softmax(logits, axis=0) if informative else shares[:, None]
+    # A sample with next to nothing of the rarer classes cannot show that they are unpredictable.
+    informative = informative or (size < len(usable) and size - np.bincount(given[chosen]).max() < 100)
 
     auditor = Auditor(noise, centre, spread, np.ones(k, np.float32))
     posterior = auditor.posterior(prior, given, rows)
-    right = posterior[given[doubted], np.flatnonzero(doubted)]
-    auditor.doubt = _protect(right, given[doubted], labels.weights[doubted], k)
+    doubted = doubted[:: 1 + len(doubted) // 200_000]
+    auditor.doubt = _protect(posterior[given[doubted], doubted], given[doubted], labels.weights[doubted], k)
     if (auditor.doubt < 1).any():
         posterior = auditor.posterior(prior, given, rows)
     annotators = None
@@ -128,24 +155,30 @@ def audit(
     return Audit(labels, auditor, prior, posterior, informative, annotators)
 
 
-def _unmixed(predicted: np.ndarray, chosen: np.ndarray, given: np.ndarray) -> np.ndarray:
-    """A view of how near each row's `predicted` labels lie to each class's mixture of labels, found by k-means.
+def _mean(views: list[np.ndarray]) -> np.ndarray:
+    """The views' mean probabilities, in which the last and best counts twice."""
+    return sum(views, views[-1]) / np.float32(SPAN * (len(views) + 1))
+
+
+def _label_mixtures(predicted: np.ndarray, given: np.ndarray) -> np.ndarray:
+    """The mixture of labels that each true class gets, by k-means on the `predicted` probabilities of the labels.
 
     If 45% of class 1 is labelled 2, a model of the given labels hardly prefers 1 to 2 there. But a row of class 2
-    would be labelled 2 or 3, and never 1.
+    would be labelled 2 or 3, and never 1, so nearness to each mixture tells the classes apart.
     """
-    k, sample, given = len(predicted), predicted.take(chosen, axis=1), given[chosen]
-    n_typical = max(1, int(0.7 * len(chosen) / k))
-    typical = given[np.argpartition(-sample, n_typical - 1, axis=1)[:, :n_typical]]
-    counts = np.stack([np.bincount(labels, minlength=k) for labels in typical])
-
-    def nearness(counts: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        mixtures = ((counts + 1e-3) / (counts + 1e-3).sum(1, keepdims=True)).astype(np.float32)
-        return mixtures @ rows - np.square(mixtures).sum(1, keepdims=True) / 2
-
+    k, n = predicted.shape
+    n_typical = max(1, int(0.7 * n / k))
+    typical = given[np.argpartition(-predicted, n_typical - 1, axis=1)[:, :n_typical]]
+    counts = np.stack([np.bincount(labels, minlength=k) for labels in typical]) + 1e-3
     for _ in range(6):
-        counts = np.bincount(nearness(counts, sample).argmax(0) * k + given, minlength=k * k).reshape(k, k)
-    return 2 * SPAN * nearness(counts[linear_sum_assignment(counts, maximize=True)[1].argsort()], predicted)
+        nearest = _nearness(counts / counts.sum(1, keepdims=True), predicted).argmax(0)
+        counts = np.bincount(nearest * k + given, minlength=k * k).reshape(k, k) + 1e-3
+    counts = counts[linear_sum_assignment(counts, maximize=True)[1].argsort()]
+    return (counts / counts.sum(1, keepdims=True)).astype(np.float32)
+
+
+def _nearness(mixtures: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    return mixtures @ predicted - np.square(mixtures).sum(1, keepdims=True) / 2
 
 
 def _protect(right: np.ndarray, given: np.ndarray, weights: np.ndarray, k: int) -> np.ndarray:

@@ -20,7 +20,7 @@ def forest_view(rows: Rows, labels: Labels, seed: int) -> tuple[np.ndarray, np.n
     known = rng.permutation(np.flatnonzero(labels.given >= 0))[:20_000]
     x = rows[torch.from_numpy(known)].numpy()
     share = min(0.4, 4000 / len(known))
-    n_trees = 48
+    n_trees = 44
     bags = rng.random((n_trees, labels.groups.max() + 1), np.float32) < share
     leaf = int(np.clip(len(known) * share // (10 * labels.n_classes), 1, 5))
 
