@@ -5,6 +5,7 @@ import copy
 import json
 import math
 import os
+import pydoc
 from importlib import import_module
 from typing import Any
 
@@ -22,8 +23,6 @@ from robustgen.core.random import seeded
 from robustgen.core.stored import STORABLE
 
 FORMAT = 1
-# skops trusts scikit-learn's estimators, but not all of the plain data holders inside them.
-_HOLDERS = ("sklearn.", "numpy.", "scipy.sparse.")
 
 
 class Saveable:
@@ -178,13 +177,17 @@ class _Reader:
         import skops.io
 
         data = content.tobytes()
-        packages = _HOLDERS + (
-            () if self.classifier is None else (type(self.classifier).__module__.split(".")[0] + ".",)
-        )
+        packages = {"sklearn", "sklearn" if self.classifier is None else type(self.classifier).__module__.split(".")[0]}
         unknown = skops.io.get_untrusted_types(data=data)
-        if foreign := [name for name in unknown if not name.startswith(packages)]:
+        if foreign := [name for name in unknown if name != "numpy.dtype" and not _is_class_of(packages, name)]:
             raise ValueError(f"This model names {foreign}. If you trust it, pass its estimator as classifier=.")
         return skops.io.loads(data, trusted=unknown)
+
+
+def _is_class_of(packages: set[str], name: str) -> bool:
+    """skops trusts scikit-learn's estimators but not the trees and other parts inside them. No function is let in."""
+    found = pydoc.locate(name) if name.split(".")[0] in packages and ".externals." not in name else None
+    return isinstance(found, type) and found.__module__.split(".")[0] in packages
 
 
 def _storable(name: str) -> type:

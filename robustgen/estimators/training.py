@@ -64,9 +64,8 @@ class Centre(nn.Module):
             inside = torch.nonzero(self.folds == fold)[:, 0]
             logits = self.runtime.evaluate(classifier.member(fold), Selected(self.read, inside.to(self.runtime.device)))
             self.scores[:, inside] = (logits - self.offset).log_softmax(1).T
-        found = audit(
-            survey.views, self.scores.numpy(), survey.labels, survey.rows, self.runtime.seed_for("noise"), overlap
-        )
+        seed, sceptical = self.runtime.seed_for("noise"), survey.audit is not None and not survey.audit.informative
+        found = audit(survey.views, self.scores.numpy(), survey.labels, survey.rows, seed, overlap, sceptical)
         self._blend(found, BLEND)
         return found
 

@@ -10,7 +10,7 @@ from robustgen.core.stored import storable
 
 BOLDNESS = 0.12
 OVERLAP = 0.13
-TAILS = 15.0
+TAILS = 4.0
 
 
 @storable
@@ -125,9 +125,10 @@ class NoisyLikelihood:
         options = {"maxiter": 25, "ftol": 1e-6 if boldness else 1e-5}
         return minimize(self, start, (boldness,), "L-BFGS-B", True, bounds=bounds, options=options).x
 
-    def fit(self) -> tuple[np.ndarray, np.ndarray, NoiseModel, bool]:
+    def fit(self, sceptical: bool = False) -> tuple[np.ndarray, np.ndarray, NoiseModel, bool]:
         """The views' weights, the bias and the noise model that explain the given labels best, and whether they
         explain them better than chance. If not, nothing can be said against any label, and the noise is nil.
+        `sceptical` asks for more evidence, since one look at these labels has already found none.
 
         Doubtful predictions with little noise explain labels almost as well as sharp ones with more, and imperfect
         views tip the balance to the first. So where a cautious fit finds noise, a second leans toward sharpness and
@@ -137,7 +138,8 @@ class NoisyLikelihood:
         mix, bias, noise = self.unpack(point)
         counts = np.bincount(self.given, self.weights)
         by_chance = xlogy(counts, counts / counts.sum()).sum()
-        luck = min(3 + 2 * self.k, -by_chance / 4)  # The free parameters alone can gain about this much.
+        # The free parameters alone can gain about this much.
+        luck = min((3 + 2 * self.k) * (2 if sceptical else 1), -by_chance / 4)
         if self.fitness(point)[0] < by_chance + luck:
             return mix, bias, replace(noise, odds=np.full(self.k, -30, np.float32)), False
         # The surest predictions cannot be wrong by overlap, so their disagreement shows noise that the fit missed.

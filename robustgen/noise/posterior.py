@@ -106,12 +106,13 @@ def audit(
     rows: Rows | None,
     seed: int,
     overlap: float = OVERLAP,
+    sceptical: bool = False,
 ) -> Audit:
     """Pool out-of-sample `views`, each shaped ``(n_classes, n)``, fit the noise, and find the label posterior.
 
     `views` are probabilities times `SPAN`; `log_probs` is one more view, precise enough to have its logarithm used.
     If `rows` is a table, the noise rate may depend on its features.
-    `overlap` is as for `NoisyLikelihood`.
+    `overlap` and `sceptical` are as for `NoisyLikelihood`.
     """
     given, k, shares = labels.given, labels.n_classes, labels.shares
     rows = rows if rows is not None and len(rows.shape) == 2 else None
@@ -132,7 +133,7 @@ def audit(
         mixtures = _label_mixtures(_mean(views_of(chosen, None)[: len(views) + 1]), given[chosen])
     sample = np.array(views_of(chosen, mixtures), order="C")
     problem = NoisyLikelihood(sample, given[chosen], labels.weights[chosen], _standard(x, centre, spread), overlap)
-    mix, bias, noise, informative = problem.fit()
+    mix, bias, noise, informative = problem.fit(sceptical)
     prior = np.empty((k, len(given)), np.float32)
     for part in _blocks(len(given), k):
         logits = bias[:, None] + sum(weight * view for weight, view in zip(mix, views_of(part, mixtures), strict=True))

@@ -8,6 +8,8 @@ import safetensors.torch
 import torch
 from sklearn.datasets import load_digits
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from torch import nn
 
 from robustgen import RobustClassifier, load
@@ -95,6 +97,13 @@ def test_truncated_foreign_and_newer_files_are_refused(model, path):
         write()
         with pytest.raises(ValueError, match="not a robustgen model"):
             load(path)
+
+
+def test_a_function_named_in_the_file_is_refused(blobs, path):
+    pipeline = make_pipeline(FunctionTransformer(np.copy), RandomForestClassifier(3))
+    RobustClassifier(classifier=pipeline, steps=10).fit(*blobs[:2]).save(path)
+    with pytest.raises(ValueError, match=r"numpy\.copy"):
+        load(path)
 
 
 def test_a_failed_save_leaves_the_earlier_file(model, path, monkeypatch):
