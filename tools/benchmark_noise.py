@@ -97,13 +97,16 @@ def compare(arguments):
     errors = play(contenders, arguments.noises, arguments)
     print(errors.round(1).to_string())
     if arguments.picture:
-        ax = errors.sort_values("robustgen").plot.bar(
-            figsize=(9, 3.6), color=["#bbb", "#e69f00", "#0072b2"], rot=0, width=0.8
-        )
-        ax.set(xlabel="", ylabel="test error (%)", title=f"Trained with {arguments.rate:.0%} of the labels wrong")
-        ax.spines[["top", "right"]].set_visible(False)
-        ax.legend(frameon=False)
-        ax.figure.savefig(arguments.picture, dpi=100, bbox_inches="tight")
+        draw(errors, arguments.rate, arguments.picture)
+
+
+def draw(errors, rate, path):
+    colours = ["#bbb", "#e69f00", "#0072b2"]
+    ax = errors.sort_values("robustgen").plot.bar(figsize=(10.5, 3.6), color=colours, rot=0, width=0.8, fontsize=9)
+    ax.set(xlabel="", ylabel="test error (%)", title=f"Trained with {rate:.0%} of the labels wrong")
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.legend(frameon=False, ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.1))
+    ax.figure.savefig(path, dpi=100, bbox_inches="tight")
 
 
 def ablation(arguments):

@@ -41,7 +41,7 @@ class Auditor:
     def posterior(self, prior: np.ndarray, given: np.ndarray, rows: Rows | None) -> np.ndarray:
         """Bayes' rule on `prior`, shaped ``(n_classes, n)``. A row without a label keeps its prior."""
         k, posterior = len(prior), np.empty_like(prior)
-        tilted = rows is not None and self.noise.slopes.any()
+        tilted = rows is not None and bool(self.noise.slopes.any())
         table = self._likelihood(np.arange(-1, k), np.zeros(k + 1, np.float32))
         for part in _blocks(len(given), k + len(self.centre) * tilted):
             if rows is not None and tilted:
