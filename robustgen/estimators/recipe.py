@@ -87,9 +87,9 @@ def plan(settings: Any, survey: Survey, class_weights: Tensor | None, gpu: bool)
         if isinstance(generator, DenseGenerator):
             _amplify_labels(generator.layers[0], n_classes)
         paces = {"critic": replace(gan, repeats=2), "generator": gan}
-        pace = replace(pace, rate=pace.rate / 3, batch_size=64, every=2)
-        longer = 12 if settings.distance == "wasserstein" else 6  # That critic is the slowest to tell classes apart.
-        multiplier, steps, mixup = 50.0, steps if images else longer * max(330, steps), 0.0
+        # C is held back, or it would learn the quirks of G's rows.
+        pace = replace(pace, rate=min(pace.rate, 2e-3), batch_size=64, every=2, weight_decay=1.0, average=0.5)
+        multiplier, steps, mixup = 50.0, steps if images else max(2000, 6 * steps), 0.0
     distance = None if generator is None else _distance(settings, shape, n_classes)
     multiplier = multiplier if settings.multiplier == "auto" else settings.multiplier
     steps = round(steps) if settings.steps == "auto" else settings.steps

@@ -5,6 +5,7 @@ import pytest
 import torch
 from scipy.special import entr, rel_entr
 from sklearn.datasets import make_classification
+from sklearn.neighbors import NearestCentroid
 from torch import nn
 from torch.nn.functional import cross_entropy
 
@@ -139,4 +140,4 @@ def test_the_papers_algorithm_learns_from_generated_rows_alone(blobs, distance):
     model = RobustClassifier(generator="conditional", rectify=False, distance=distance, steps=700).fit(X, y)
     X_made, y_made = model.sample(600)
     assert model.score(X, y) > 0.97
-    assert all(np.linalg.norm(X_made[y_made == k].mean(0) - X[y == k].mean(0)) < 1.5 for k in range(3))
+    assert NearestCentroid().fit(X, y).score(X_made, y_made) > 0.9
