@@ -10,6 +10,7 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from torch import Tensor
 
+from robustgen.ball.scored import class_codes
 from robustgen.noise.labels import Labels
 from robustgen.noise.votes import consensus
 
@@ -52,11 +53,11 @@ def classes_of(values: np.ndarray) -> np.ndarray:
 
 def codes_of(values: np.ndarray, classes: np.ndarray, strict: bool = True) -> np.ndarray:
     """The position of each label in `classes`, or -1 where there is no label."""
-    codes, distinct = pd.factorize(values.ravel())
-    position = {label: code for code, label in enumerate(classes.tolist())}
-    if strict and (unknown := [label for label in distinct.tolist() if label not in position]):
-        raise ValueError(f"The label {unknown[0]!r} is not among the classes {classes.tolist()[:20]}.")
-    return np.array([*(position.get(label, -1) for label in distinct.tolist()), -1])[codes].reshape(values.shape)
+    flat = values.ravel()
+    codes = class_codes(classes, flat)
+    if strict and len(unknown := pd.Series(flat[codes < 0], dtype=object).dropna()):
+        raise ValueError(f"The label {unknown.iloc[0]!r} is not among the classes {classes.tolist()[:20]}.")
+    return codes.reshape(values.shape)
 
 
 def per_row(values: Any, n: int, name: str) -> np.ndarray:
