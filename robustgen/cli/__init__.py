@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, so that ``--help`` answers at once."""
 
-import io
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -13,16 +14,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and turn any failure into one line and a non-zero exit status."""
     from robustgen.cli.commands import app
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments is None:  # The process is ours to set up.
+        arguments = sys.argv[1:]
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        # The collector would search torch's many objects again and again while importing, and once more at exit.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", error=True)
-            status = app(arguments or ["--help"], "robustgen", standalone_mode=False)
-    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 1
+            status = app(list(arguments) or ["--help"], "robustgen", standalone_mode=False)
     except Exception as error:
         if os.environ.get("ROBUSTGEN_DEBUG"):
             raise

@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import SVC
 
 from robustgen.cli.output import say
 
 
 def baselines(names: Collection[str], model: Any, X: Any, y: np.ndarray, X_test: Any) -> dict[str, np.ndarray]:
     """Train the named rivals of `model` on the labelled rows of `X`, and return their predictions for `X_test`."""
-    from sklearn.base import clone
-
     predictions = {}
-    with warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore"
-        )  # They would repeat the main fit's, or be about settings that are not the user's.
+    # Warnings would repeat the main fit's, or be about settings that are not the user's.
+    with warnings.catch_warnings(action="ignore"):
         if "plain" in names:
             plain = clone(model).set_params(radius=0, rectify=False, mixup=False, checkpoint=None)
             predictions["the same network, trained plainly"] = plain.fit(X, y).predict(X_test)
@@ -30,10 +31,6 @@ def baselines(names: Collection[str], model: Any, X: Any, y: np.ndarray, X_test:
 def _cleanlab(model: Any, X: Any, y: np.ndarray, X_test: Any) -> dict[str, np.ndarray]:
     """cleanlab needs numbers, so it gets the features that robustgen's own network sees."""
     from cleanlab.classification import CleanLearning
-    from sklearn.calibration import CalibratedClassifierCV
-    from sklearn.ensemble import RandomForestClassifier
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.svm import SVC
 
     train, test = (model.encode(rows)[:].flatten(1).cpu().numpy() for rows in (X, X_test))
     codes, classes = pd.factorize(y, sort=True)

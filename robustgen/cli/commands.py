@@ -10,13 +10,7 @@ from typer import Argument, Option
 from robustgen import __version__
 from robustgen.cli.output import say
 
-app = typer.Typer(
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
+app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
 
 Run = Annotated[Path, Argument(help="A run folder or a model file.")]
 Source = Annotated[Path, Argument(help="A CSV, TSV, xlsx, parquet or .npz file, or a folder of images.")]
@@ -27,13 +21,9 @@ Sheet = Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet.
 Decimal = Annotated[str | None, Option(metavar="point|comma", help="The decimal mark, where 1,234 is ambiguous.")]
 Dates = Annotated[str | None, Option(metavar="day-first|month-first", help="Where 01/02/2024 is ambiguous.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the results in a folder that is not empty.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Check and print the settings, and train nothing.")]
 Delta = Annotated[float, Option(help="The chance that the certificate is allowed to be false.")]
 AtMost = Annotated[float | None, Option(metavar="RATE", help="Assume at most this share of labels is wrong.")]
-Symmetric = Annotated[
-    float | None,
-    Option(metavar="RATE", help="Assume at least this share was changed at random. Never use the estimate."),
-]
+Symmetric = Annotated[float | None, Option(metavar="RATE", help="You know at least this share was changed at random.")]
 
 
 def _pick(given: dict[str, Any], section: Any) -> dict[str, Any]:
@@ -53,21 +43,16 @@ def _root(version: Annotated[bool, Option("--version", callback=_version, help="
 
 
 @app.command()
-def demo(
-    noise: Annotated[float, Option(help="The share of training labels to spoil.")] = 0.3,
-    seed: int = 0,
-    out: Annotated[Path | None, Option(help="Keep the report and the model in this folder.")] = None,
-    overwrite: Overwrite = False,
-) -> None:
+def demo(out: Annotated[Path | None, Option(help="Keep the report and the model in this folder.")] = None) -> None:
     """Compare with cleanlab on digits with spoiled labels."""
     from robustgen.cli.config import run_experiment, validated
     from robustgen.cli.tasks import classify
 
-    settings = {"data": {"name": "digits"}, "corrupt": {"rate": noise}, "compare": ["plain", "cleanlab"]}
-    config = validated(classify.Config, {"task": "classify", "seed": seed, "out": out, **settings})
+    settings = {"data": {"name": "digits"}, "corrupt": {"rate": 0.3}, "compare": ["plain", "cleanlab"]}
+    config = validated(classify.Config, {"task": "classify", "out": out, **settings})
     say("Handwritten digits (Alpaydin and Kaynak), as bundled with scikit-learn.")
     if out:
-        return run_experiment(config, overwrite=overwrite)
+        return run_experiment(config)
     with tempfile.TemporaryDirectory() as discarded:
         classify.run(config, Path(discarded))
     say("Add --out demo/ to keep the report. On your own data: robustgen fit table.csv --label COLUMN --out run/")
@@ -101,7 +86,6 @@ def fit(
     dates: Dates = None,
     exact_labels: Annotated[bool, Option("--exact-labels", help="Keep 'Cat' and 'cat' apart.")] = False,
     overwrite: Overwrite = False,
-    dry_run: DryRun = False,
 ) -> None:
     """Train a model, and list the labels to check."""
     given = dict(locals())
@@ -110,7 +94,7 @@ def fit(
 
     settings = _pick(given, Config) | {"task": "classify", "compare": compare and ",".join(compare).split(",")}
     settings |= {"data": _pick(given, Data), "model": _pick(given, Model), "certify": _pick(given, Certify)}
-    run_experiment(validated(Config, settings), dry_run=dry_run, overwrite=overwrite)
+    run_experiment(validated(Config, settings), overwrite)
 
 
 @app.command()
@@ -168,9 +152,12 @@ def run_config(
     config: Annotated[Path, Argument(help="A YAML file, such as those in configs/.")],
     out: Annotated[Path | None, Option(metavar="FOLDER", help="Overrides the file's own.")] = None,
     overwrite: Overwrite = False,
-    dry_run: DryRun = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check and print the settings, and train nothing.")] = False,
 ) -> None:
     """Run the experiment that a YAML file describes."""
     from robustgen.cli.config import read_config, run_experiment
 
-    run_experiment(read_config(config, out), dry_run=dry_run, overwrite=overwrite)
+    experiment = read_config(config, out)
+    if dry_run:
+        return say(experiment.to_yaml())
+    run_experiment(experiment, overwrite)

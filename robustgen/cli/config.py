@@ -10,16 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    StrictBool,
-    ValidationError,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, StrictBool, ValidationError, model_validator
 
 from robustgen.cli.output import run_folder, say
 from robustgen.data.files import nearest
@@ -27,12 +18,7 @@ from robustgen.data.files import nearest
 if TYPE_CHECKING:
     from robustgen.cli.loading import Loaded
 
-TASKS = {
-    "classify": "robustgen.cli.tasks.classify",
-    "gan": "robustgen.cli.tasks.gan",
-    "edgan": "robustgen.cli.tasks.edgan",
-    "adda": "robustgen.cli.tasks.adda",
-}
+TASKS = ("classify", "gan", "edgan", "adda")  # The modules of robustgen.cli.tasks.
 MAX_BYTES = 1_000_000
 
 # Absolute, so that the config saved with a run can be run again from any folder.
@@ -40,10 +26,8 @@ Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolut
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
-class Section(BaseModel):
+class Section(BaseModel, extra="forbid", frozen=True, coerce_numbers_to_str=True, validate_default=True):
     """A group of settings. An unknown key is refused with the nearest known one, and an empty key is the default."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, validate_default=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -116,15 +100,7 @@ class Experiment(Section):
 
     def to_yaml(self) -> str:
         """Every setting that has a value, defaults included."""
-        return yaml.dump(self.model_dump(exclude_none=True), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
-
-
-class _Dumper(yaml.SafeDumper):
-    def represent_data(self, data: Any) -> yaml.Node:
-        return super().represent_data(str(data) if isinstance(data, Path) else data)
-
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
+        return yaml.safe_dump(self.model_dump(mode="json", exclude_none=True), sort_keys=False, allow_unicode=True)
 
 
 class _Loader(yaml.SafeLoader):
@@ -163,9 +139,8 @@ def read_config(path: Path, out: Path | None = None) -> Experiment:
         settings = yaml.load(path.read_bytes(), _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ValueError(
-            f"{path.name}, line {line}: {', '.join(filter(None, [error.context, error.problem]))}."
-        ) from None
+        problem = ", ".join(filter(None, [error.context, error.problem]))
+        raise ValueError(f"{path.name}, line {line}: {problem}.") from None
     except yaml.YAMLError as error:
         raise ValueError(f"{path.name} is not UTF-8 text: {error}") from None
     if not isinstance(settings, dict) or "task" not in settings:
@@ -173,16 +148,14 @@ def read_config(path: Path, out: Path | None = None) -> Experiment:
     if (task := str(settings["task"])) not in TASKS:
         raise ValueError(f"{path.name}: unknown task {task!r}. {nearest(task, TASKS)}")
     settings["out"] = out or settings.get("out") or Path("runs", path.stem)
-    return validated(import_module(TASKS[task]).Config, settings, path.name)
+    return validated(import_module(f"robustgen.cli.tasks.{task}").Config, settings, path.name)
 
 
-def run_experiment(config: Experiment, *, dry_run: bool = False, overwrite: bool = False) -> None:
-    """Run a task into its folder, beside the settings that reproduce it. A dry run only prints those."""
-    if dry_run:
-        return say(config.to_yaml())
+def run_experiment(config: Experiment, overwrite: bool = False) -> None:
+    """Run a task into its folder, beside the settings that reproduce it."""
     checkpoint = getattr(getattr(config, "model", None), "checkpoint", None)
     with run_folder(config.out, overwrite, checkpoint) as folder:
-        import_module(TASKS[config.task]).run(config, folder)
+        import_module(f"robustgen.cli.tasks.{config.task}").run(config, folder)
         (folder / "config.yaml").write_text(config.to_yaml(), "utf-8")
         written = sorted(entry.name for entry in folder.iterdir())
     say(f"Wrote {', '.join(written)} in {config.out}")

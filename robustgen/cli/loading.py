@@ -3,7 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,37 +11,38 @@ import numpy as np
 import pandas as pd
 
 from robustgen.cli.config import Data, Reading
-from robustgen.data.cells import Types, labels, typed
+from robustgen.cli.output import say
+from robustgen.data.cells import labels, typed
 from robustgen.data.files import Table, few, fold, nearest, read_table
+from robustgen.data.sources import load_source, pick
+from robustgen.data.subsets import take
 
 
 @dataclass
 class Loaded:
-    """Rows to train on, with whatever else their source has.
+    """Rows to train on, with whatever else their source has."""
 
-    Attributes
-    ----------
-    X, y : a DataFrame, an array or a Dataset; an array with None for a missing label
-    content : DataFrame
-        Each row's cells as they were typed. The index is its ``row`` in the file, or its ``file`` in the folder.
-    X_test, y_test, y_true : optional
-        A named data set's test part, and the clean training labels if it has them.
-    extras : dict
-        Further arguments of ``fit``, with an entry for each row.
-    layout : dict
-        What a fitted model must remember to read new files in the same way.
-    """
-
-    X: Any
-    y: Any
-    content: pd.DataFrame
+    X: Any  # A DataFrame, an array or a Dataset.
+    y: Any  # An array, with None for a missing label.
+    content: pd.DataFrame  # The cells as they were typed, indexed by `row` in the file or by `file` in the folder.
     X_test: Any = None
     y_test: Any = None
-    y_true: Any = None
-    extras: dict[str, Any] = field(default_factory=dict)
-    roles: dict[str, str] = field(default_factory=dict)
-    layout: dict[str, Any] = field(default_factory=dict)
+    y_true: Any = None  # The clean training labels, if they are known.
+    extras: dict[str, Any] = field(default_factory=dict)  # Further arguments of `fit`, with an entry for each row.
+    roles: dict[str, str] = field(default_factory=dict)  # The columns that are not learned from, and why.
+    layout: dict[str, Any] = field(default_factory=dict)  # What a model must remember to read new files alike.
     notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        """Print a line, and keep it for the report."""
+        self.notes.append(text)
+        say(text)
+
+    def at(self, positions: np.ndarray) -> "Loaded":
+        """The rows at `positions`."""
+        rows = {name: getattr(self, name) for name in ("X", "y", "content", "y_true")}
+        taken = {name: take(values, positions) for name, values in rows.items() if values is not None}
+        return replace(self, **taken, extras={name: take(values, positions) for name, values in self.extras.items()})
 
 
 def load_data(data: Data, seed: int) -> Loaded:
@@ -52,16 +53,13 @@ def load_data(data: Data, seed: int) -> Loaded:
         raise ValueError("The ignore, group, weight and votes options name columns, so they need a table.")
     if data.path and data.path.is_dir():
         return _from_folder(data.path, data)
-
-    from robustgen.data.sources import load_source
-
-    options = data.model_dump(include={"root", "download", "label_file", "test_size"})
-    split = load_source(data.path or str(data.name), labels=data.label, seed=seed, **options)
+    options = data.model_dump(include={"root", "download", "label", "label_file", "test_size"})
+    split = load_source(data.path or str(data.name), seed=seed, **options)
     if data.votes and split.votes is None:
         raise ValueError(f"{data.path or data.name} has no votes.")
     loaded = Loaded(split.X_train, split.y_train, _unnamed(split.X_train), split.X_test, split.y_test, split.y_true)
     loaded.extras = {"votes": split.votes} if data.votes else {}
-    loaded.notes = [f"Read {len(split.y_train):,} training rows, and {len(split.y_test):,} rows for testing only."]
+    loaded.notes = [f"Read {len(split.y_train):,} training rows."]
     return loaded
 
 
@@ -73,11 +71,9 @@ def load_new(model: Any, path: Path, reading: Reading, label: str | None = None)
             raise ValueError(f"{path} is a folder, but this model was fitted on a table.")
         return _from_folder(path, reading, model.classes_)
     if path.suffix == ".npz":
-        with np.load(path, allow_pickle=False) as arrays:
-            part = "_test" * ("X" not in arrays)
-            if f"X{part}" not in arrays:
-                raise ValueError(f"{path.name} has no array called 'X' or 'X_test'.")
-            return Loaded(X := arrays[f"X{part}"], arrays.get(f"y{part}"), _unnamed(X))
+        with np.load(path) as arrays:
+            X = pick(arrays, path.name, "X", "X_test")
+            return Loaded(X, arrays.get(label or ("y" if "X" in arrays else "y_test")), _unnamed(X))
     if not hasattr(model, "feature_names_in_"):
         raise ValueError("This model was not fitted on named columns. Give it a folder of images or an .npz file.")
     roles = (
@@ -87,44 +83,44 @@ def load_new(model: Any, path: Path, reading: Reading, label: str | None = None)
     # A model fitted from Python has no layout, but its encoder knows each column's kind.
     kinds = {name: next((k for k in ("number", "date") if roles[name].startswith(k)), "text") for name in needed}
     known = layout.get("types") or {name: (kind, None) for name, kind in kinds.items()}
-    exact = layout.get("exact_labels", False)
     table = _read(path, reading, [*needed, *filter(None, [label])])
     X, _ = typed(table, needed, known, [reading.decimal, reading.dates])
-    y = labels(table, [label], model.classes_, exact=exact)[label].to_numpy() if label else None
+    y = (
+        labels(table, [label], model.classes_, exact=layout.get("exact_labels", False))[label].to_numpy()
+        if label
+        else None
+    )
     return Loaded(X, y, table.cells.rename_axis("row"), notes=table.notes)
 
 
-def read_corrections(path: Path, loaded: Loaded, exact: bool) -> pd.Series:
+def read_corrections(path: Path, loaded: Loaded, exact: bool) -> np.ndarray:
     """The label that the user typed for each row in a ``label_issues.csv``, or None, in the order of the data."""
     key = str(loaded.content.index.name)
     table = read_table(path, [key, "corrected"])
-    given = pd.Series(loaded.y, loaded.content.index.astype(str), dtype=object)
-    classes = given.dropna().unique()
+    given = dict(zip(loaded.content.index.astype(str), loaded.y.tolist(), strict=True))
+    classes, fixed = set(given.values()) - {None}, dict[str, object]()
     asked = ["corrected", *(name for name in table.cells if fold(name) == "given")]
     answers = labels(table, asked, classes, exact=exact).set_axis(table.text(key).to_numpy(object))
-    fixed = answers["corrected"].dropna()
-    if not (known := answers.index.isin(given.index)).all():
-        raise ValueError(f"{path.name} names {key} {answers.index[~known][0]!r}, which the data does not have.")
-    if len(asked) > 1:
-        now, then = given[answers.index].to_numpy(), answers[asked[1]].to_numpy()
+    for row, corrected, *then in answers.itertuples():
+        if row not in given:
+            raise ValueError(f"{path.name} names {key} {row!r}, which the data does not have.")
         # A label may also have been put right in the data itself.
-        if (changed := (now != then) & (pd.isna(now) | (now != answers["corrected"].to_numpy()))).any():
-            i = changed.argmax()
+        if then and given[row] != then[0] and (corrected is None or given[row] != corrected):
             raise ValueError(
-                f"{path.name} gives {key} {answers.index[i]} the label {then[i]!r}, but the data has {now[i]!r}. "
+                f"{path.name} gives {key} {row} the label {then[0]!r}, but the data has {given[row]!r}. "
                 "Type corrections in the 'corrected' column only, and keep the data's rows as they were."
             )
-    if fixed.empty:
+        if corrected is not None and corrected not in classes:
+            raise ValueError(f"{path.name}: {corrected!r} in {key} {row} is not a class. {nearest(corrected, classes)}")
+        if corrected is not None and fixed.setdefault(row, corrected) != corrected:
+            raise ValueError(f"{path.name} corrects {key} {row} in two ways.")
+    if not fixed:
         raise ValueError(f"{path.name} has nothing in its 'corrected' column.")
-    for row, label in fixed[~fixed.isin(classes)].items():
-        raise ValueError(f"{path.name} corrects {key} {row} to {label!r}, not a class. {nearest(label, classes)}")
-    if (twice := fixed.groupby(level=0).nunique() > 1).any():
-        raise ValueError(f"{path.name} corrects {key} {twice.idxmax()} in two ways.")
-    return fixed[~fixed.index.duplicated()].reindex(given.index).set_axis(loaded.content.index)
+    return np.array([fixed.get(row) for row in given], object)
 
 
 def _read(path: Path, reading: Reading, expect: Iterable[str]) -> Table:
-    return read_table(path, expect, encoding=reading.encoding, separator=reading.separator, sheet=reading.sheet)
+    return read_table(path, expect, reading.encoding, reading.separator, reading.sheet)
 
 
 def _unnamed(X: Any) -> pd.DataFrame:
@@ -133,7 +129,7 @@ def _unnamed(X: Any) -> pd.DataFrame:
 
 
 def _from_folder(path: Path, reading: Reading, classes: Iterable[object] = ()) -> Loaded:
-    from robustgen.data.images import ImageFolder
+    from robustgen.data.inputs import ImageFolder
 
     images = ImageFolder(path)
     names = pd.Index([image.relative_to(path).as_posix() for image in images.paths], name="file")
@@ -156,9 +152,8 @@ def _from_table(data: Data, path: Path) -> Loaded:
     votes = [name for name in named_columns(table, voters) if name != label]
     roles = dict.fromkeys(named_columns(table, data.ignore), "ignored, as asked") | dict.fromkeys(votes, "votes")
     roles |= {name: role for name, role in [(group, "group"), (weight, "weight"), (label, "label")] if name}
-    features, types = typed(
-        table, [name for name in table.cells if name not in roles], None, [data.decimal, data.dates]
-    )
+    others = [name for name in table.cells if name not in roles]
+    features, types = typed(table, others, spellings=[data.decimal, data.dates])
     if features.shape[1] == 0:
         raise ValueError(f"{table.name} has no column left to learn from. Is the separator right (--separator)?")
     loaded = Loaded(features, None, table.cells.rename_axis("row"), roles=roles, notes=table.notes)
@@ -172,7 +167,7 @@ def _from_table(data: Data, path: Path) -> Loaded:
     if group:
         loaded.extras["groups"] = group_codes(table.text(group))
     if weight:
-        weights, _ = typed(table, [weight], Types({weight: ("number", None)}), [data.decimal])
+        weights, _ = typed(table, [weight], {weight: ("number", None)}, [data.decimal])
         if not (valid := weights[weight] >= 0).all():
             raise ValueError(f"{table.name}, row {valid.idxmin()}: the weight must be a number, 0 or more.")
         loaded.extras["sample_weight"] = weights[weight].to_numpy(float)
@@ -183,24 +178,6 @@ def _from_table(data: Data, path: Path) -> Loaded:
 def group_codes(names: pd.Series) -> np.ndarray:
     """A number for each group. A row that names no group is a group of its own."""
     return np.where(names == "", len(names) + np.arange(len(names)), pd.factorize(names)[0])
-
-
-def take(rows: Any, positions: np.ndarray) -> Any:
-    """The rows of a DataFrame, an array or a Dataset at increasing `positions`."""
-    if len(positions) == len(rows):
-        return rows
-    if isinstance(rows, pd.DataFrame | np.ndarray):
-        return rows.take(positions, axis=0)
-
-    from torch.utils.data import Subset
-
-    return Subset(rows, positions.tolist())
-
-
-def one_of_each(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The position of one random row in each group."""
-    order = rng.permutation(len(groups))
-    return np.sort(order[np.unique(groups[order], return_index=True)[1]])
 
 
 def _without_gaps(table: Table, votes: pd.DataFrame, given: Iterable[object]) -> pd.DataFrame:
@@ -220,15 +197,14 @@ def _plurality(votes: np.ndarray) -> object:
 def _check_classes(file: str, column: str, given: pd.Series, exact: bool) -> None:
     """Refuse, before torch is even imported, a column that does not hold one class for each row."""
     classes = [str(label) for label in given.unique()]
-    fractions = np.mean([bool(re.fullmatch(r"-?\d*[.,]\d+([eE][-+]?\d+)?", label)) for label in classes or [""]]) > 0.5
+    decimals = [label for label in classes if re.fullmatch(r"-?\d*[.,]\d+([eE][-+]?\d+)?", label)]
+    fractions = len(decimals) > len(classes) / 2
     names = {fold(label) for label in classes}
     lists = [label for label in classes if len(parts := re.split("[,;|]", label)) > 1 and {*map(fold, parts)} <= names]
     if len(classes) < 2:
         problem = f"has only one class, {classes[0]!r}" if classes else "is empty"
     elif len(classes) > len(given) / 2 and (len(classes) > 20 or fractions):
-        problem = (
-            f"has {len(classes):,} values in {len(given):,} rows, so it is continuous or an identifier, not a class"
-        )
+        problem = f"has {len(classes):,} values in {len(given):,} rows, so it is continuous or an identifier"
     elif fractions and len(classes) > 20 and not exact:
         problem = f"holds continuous numbers ({few(classes, 3)}). If they are classes, pass --exact-labels"
     elif lists and not exact:

@@ -8,13 +8,14 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-_PARTIAL = ".partial-"
+from robustgen.core.files import atomic
+
 # A new run must not be left beside these files of an old one, even if it writes none of its own.
-_STALE = ("certificate.json", "held_out_rows.csv", "label_issues.csv", "report.html")
+_STALE = {"certificate.json", "held_out_rows.csv", "label_issues.csv", "report.html"}
 
 
 def is_leader() -> bool:
@@ -24,10 +25,10 @@ def is_leader() -> bool:
 
 def say(*lines: object, error: bool = False) -> None:
     """Print lines, without the control characters through which a user's cell could drive the terminal."""
-    for line in lines if is_leader() else ():
-        print(
-            re.sub(r"[\0-\t\x0b-\x1f\x7f-\x9f]", " ", str(line)), file=sys.stderr if error else sys.stdout, flush=True
-        )
+    if is_leader():
+        stream = sys.stderr if error else sys.stdout
+        for line in lines:
+            print(re.sub(r"[\0-\t\x0b-\x1f\x7f-\x9f]", " ", str(line)), file=stream, flush=True)
 
 
 def write_metrics(folder: Path, records: Iterable[Mapping[str, Any]]) -> None:
@@ -45,33 +46,30 @@ def run_folder(out: Path, overwrite: bool = False, checkpoint: Path | None = Non
 
     `out` must be new, or hold nothing but `checkpoint`, unless `overwrite`. Files that are not a run's are kept.
     """
-    if not is_leader():
-        with tempfile.TemporaryDirectory() as discarded:
-            yield Path(discarded)
-        return
-    if out.is_file():
-        raise FileExistsError(f"{out} is a file. --out names a folder.")
-    is_new = not out.exists()
-    out.mkdir(parents=True, exist_ok=True)
-    taken = [
-        entry
-        for entry in out.iterdir()
-        if not entry.name.startswith(".") and not (checkpoint and checkpoint.resolve().is_relative_to(entry.resolve()))
-    ]
-    if taken and not overwrite:
-        raise FileExistsError(f"{out} is not empty. Choose another --out, or pass --overwrite to replace its results.")
-    partial = Path(tempfile.mkdtemp(prefix=_PARTIAL, dir=out))
-    try:
-        yield partial
-        written = [entry.name for entry in partial.iterdir()]
-        if not overwrite and any((out / name).exists() for name in written):
-            raise FileExistsError(f"Another run wrote to {out} in the meantime. Its results were left as they are.")
-        for name in set(_STALE) - set(written) if (out / "config.yaml").exists() else ():
-            (out / name).unlink(missing_ok=True)
-        for name in written:
-            (partial / name).replace(out / name)
-    finally:
-        shutil.rmtree(partial)
-        if is_new:
-            with suppress(OSError):  # It is only removed if it is still empty.
-                out.rmdir()
+    if is_leader():
+        _check_folder(out, overwrite, checkpoint)
+    with tempfile.TemporaryDirectory() as staging:
+        yield Path(staging)
+        if is_leader():
+            _publish(Path(staging), out, overwrite)
+
+
+def _check_folder(out: Path, overwrite: bool, checkpoint: Path | None) -> None:
+    existing = next(folder for folder in (out, *out.parents) if folder.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise PermissionError(f"{existing} is not a folder that you can write to. Choose another --out.")
+    for entry in out.glob("[!.]*"):
+        if not overwrite and not (checkpoint and checkpoint.resolve().is_relative_to(entry.resolve())):
+            raise FileExistsError(f"{out} is not empty. Choose another --out, or replace its results with --overwrite.")
+
+
+def _publish(staging: Path, out: Path, overwrite: bool) -> None:
+    names = {entry.name for entry in staging.iterdir()}
+    if not overwrite and any((out / name).exists() for name in names):
+        raise FileExistsError(f"Another run wrote to {out} in the meantime. Its results were left as they are.")
+    stale = _STALE - names if (out / "config.yaml").exists() else set()
+    with ExitStack() as replacements:  # No file is replaced until all have been copied.
+        for name in names:
+            shutil.copyfile(staging / name, replacements.enter_context(atomic(out / name)))
+    for name in stale:
+        (out / name).unlink(missing_ok=True)

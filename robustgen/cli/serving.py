@@ -9,11 +9,12 @@ import pandas as pd
 from pydantic import Field, model_validator
 
 from robustgen.cli.config import Location, Reading, Section
-from robustgen.cli.loading import group_codes, load_new, named_columns, one_of_each, take
+from robustgen.cli.loading import group_codes, load_new, named_columns
 from robustgen.cli.output import is_leader, say
 from robustgen.core.certificate import Certificate
 from robustgen.data.cells import labels, typed
-from robustgen.data.files import Table, few, read_table, write_table
+from robustgen.data.files import Table, few, fold, read_table, write_table
+from robustgen.data.subsets import one_of_each, take
 
 
 class Certify(Section):
@@ -110,7 +111,7 @@ def certify_file(run: Path, path: Path, label: str | None, reading: Reading, set
         raise ValueError("Every row of an audit needs a label, since leaving out the hard ones would bias it.")
     if len(rows) < len(data.y):
         data.notes.append(f"Set aside {len(data.y) - len(rows):,} rows without a label.")
-    if (group := layout.get("group", "")) in data.content:
+    if (group := layout.get("group")) and fold(group) in map(fold, data.content):
         groups = group_codes(Table(path.name, data.content).text(group))
         rows = rows[one_of_each(groups[rows], np.random.default_rng(0))]
         data.notes.append(f"Scored one random row of each {group!r} ({len(rows):,}), as rows must be independent.")

@@ -23,24 +23,13 @@ Types = dict[str, tuple[str, str | None]]
 def typed(
     table: Table, columns: Iterable[str], known: Mapping | None = None, spellings: Iterable[str | None] = ()
 ) -> tuple[pd.DataFrame, Types]:
-    """Read `columns` as numbers, dates or text.
+    """Read `columns` as numbers, dates or text, and return them with each one's kind and spelling.
 
-    Parameters
-    ----------
-    known : mapping, optional
-        The types that an earlier call returned. Columns keep their kind, whatever this file's values look like.
-    spellings : iterable of str
-        What the user said of ambiguous values: "point" or "comma", "day-first" or "month-first".
-
-    Returns
-    -------
-    frame : DataFrame
-    types : dict
-        Each column's kind ("number", "date" or "text") and spelling.
+    Columns keep the kind that an earlier call gave them in `known`, whatever this file's values look like.
+    `spellings` is what the user said of ambiguous values: "point" or "comma", "day-first" or "month-first".
     """
     known, told = known or {}, set(spellings)
-    cells = {name: table.cells[table.find(name)] for name in columns}
-    surveys = {name: _survey(table, name, known.get(name, (None,))[0]) for name in cells}
+    surveys = {name: _survey(table, name, known[name][0] if name in known else None) for name in columns}
     shown = {fits[0] for _, fits, _ in surveys.values() if len(fits) == 1}
     frame, types = {}, Types()
     for name, (kind, fits, doubtful) in surveys.items():
@@ -50,16 +39,18 @@ def typed(
             frame[name], types[name] = text.astype(object).where(text != "", None), (kind, None)
             continue
         option, *ways = _SPELLINGS[kind]
-        before = known.get(name, (kind, None))[1]
+        before = known[name][1] if name in known else None
         usual = _usual(doubtful, table.separator) if kind == "number" else None
         # The user's word, then this column's values, then the file's other columns, then the training file and custom.
-        votes = told & {*ways} or ({*fits} if len(fits) == 1 else shown & {*ways}) or {before, usual} - {None}
-        spelling = before if len(votes) > 1 and before in shown else votes.pop() if len(votes) == 1 else None
+        evidence = [told, fits if len(fits) == 1 else (), shown, {before, usual}]
+        likely = next((found for each in evidence if (found := set(ways).intersection(each))), set())
+        if len(likely) > 1:
+            likely &= shown & {before}
+        spelling = likely.pop() if likely else None
         if doubtful is not None and spelling is None:
-            row = cells[name].eq(doubtful).idxmax()
             raise ValueError(
-                f"{table.name}, row {row}: {doubtful!r} in column {name!r} can be read in two ways. "
-                f"Give {option} {ways[0]} or {option} {ways[1]}."
+                f"{table.name}, row {table.text(name).eq(doubtful).idxmax()}: {doubtful!r} in column {name!r} can be "
+                f"read in two ways. Give {option} {ways[0]} or {option} {ways[1]}."
             )
         frame[name], types[name] = _convert(table, name, kind, spelling or ways[0]), (kind, spelling)
     return pd.DataFrame(frame, index=table.cells.index), types
@@ -86,10 +77,12 @@ def _survey(table: Table, name: str, kind: str | None) -> tuple[str, list[str], 
         return "text", [], None
     if kind != "date" and sample.str.fullmatch(_PLAIN).all():  # A short cut for most columns of a wide file.
         dotted = sample[sample.str.contains(".", regex=False)]
-        if dotted.empty or not dotted.str.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}").all():
-            return "number", ["point"] * (not dotted.empty), None
+        if dotted.empty:
+            return "number", [], None
+        if not dotted.str.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}").all():
+            return "number", ["point"], None
     for candidate in [kind] if kind else _SPELLINGS:
-        readings = {way: _parse(sample, candidate, way) for way in _SPELLINGS[candidate][1:]}
+        readings = {way: _PARSERS[candidate](sample, way) for way in _SPELLINGS[candidate][1:]}
         most = max(reading.count() for reading in readings.values())
         if kind or most >= _ENOUGH * len(sample):
             fits = [way for way, reading in readings.items() if reading.count() == most]
@@ -108,7 +101,7 @@ def _convert(table: Table, name: str, kind: str, spelling: str) -> pd.Series:
         values = column.astype(float)
     else:
         column = _present(table.text(name))
-        values = _parse(column, kind, spelling)
+        values = _PARSERS[kind](column, spelling)
     if kind == "number":
         values = values.where(np.isfinite(values))
     if len(bad := column[values.isna()]):
@@ -119,11 +112,6 @@ def _convert(table: Table, name: str, kind: str, spelling: str) -> pd.Series:
     values = values.reindex(table.cells.index)
     whole = kind == "number" and values.abs().lt(2**53).all() and values.eq(values.round()).all()
     return values.astype("int64") if whole else values
-
-
-def _parse(text: pd.Series, kind: str, spelling: str) -> pd.Series:
-    """Read each value under one spelling; what does not follow it becomes missing."""
-    return _numbers(text, spelling) if kind == "number" else _dates(text, spelling)
 
 
 def _numbers(text: pd.Series, spelling: str) -> pd.Series:
@@ -148,6 +136,9 @@ def _dates(text: pd.Series, spelling: str) -> pd.Series:
     text = text.str.replace(rf"^(\d\d?){marks}(\d\d?){marks}(\d{{4}})", order, regex=True)
     text = text.where(text.str.fullmatch(_DATE) & text.str.len().le(40))
     return pd.to_datetime(text, format="mixed", errors="coerce", utc=True).dt.tz_localize(None)
+
+
+_PARSERS = {"number": _numbers, "date": _dates}  # A value that does not follow the spelling becomes missing.
 
 
 def labels(

@@ -11,10 +11,13 @@ import torch
 from scipy import sparse, special, stats
 from sklearn.utils import check_consistent_length, check_scalar
 from torch import Tensor
-from torch.utils.data import Dataset, Subset
+from torch.utils.data import Dataset
 
+from robustgen.ball.attack import advance
+from robustgen.ball.scored import Scored
 from robustgen.core.model import Fitted, chunks
 from robustgen.data.encoding import fit_encoder
+from robustgen.data.subsets import take
 
 
 def symmetric_noise(y: Any, rate: float, seed: int = 0) -> Any:
@@ -93,7 +96,7 @@ def imbalanced(X: Any, y: Any, ratio: float = 100, seed: int = 0) -> tuple[Any, 
     counts = np.bincount(codes[codes >= 0])
     sizes = np.empty(k)
     sizes[np.argsort(-counts, kind="stable")] = counts.max() * np.geomspace(1, 1 / ratio, k)
-    return _take(X, y, (codes < 0) | (_turns(codes, seed) < np.maximum(1, sizes.round())[codes]))
+    return _keep(X, y, (codes < 0) | (_turns(codes, seed) < np.maximum(1, sizes.round())[codes]))
 
 
 def small_sample(X: Any, y: Any, n: int = 200, seed: int = 0) -> tuple[Any, Any]:
@@ -101,42 +104,30 @@ def small_sample(X: Any, y: Any, n: int = 200, seed: int = 0) -> tuple[Any, Any]
     check_scalar(n, "n", (int, np.integer), min_val=1)
     codes, _ = _codes(y)
     progress = _turns(codes, seed) / np.bincount(codes + 1)[codes + 1]
-    return _take(X, y, stats.rankdata(progress, "ordinal") <= n)
+    return _keep(X, y, stats.rankdata(progress, "ordinal") <= n)
 
 
 def adversarial(model: Fitted, X: Any, y: Any, radius: float, steps: int = 20, seed: int = 0) -> Tensor:
     """Move each row at most `radius` (Euclidean, in the encoded space) to raise the loss of `model`.
 
     This is projected gradient ascent from a random start, which finds a bad case and not always the worst.
-
-    Returns
-    -------
-    Tensor
-        Encoded rows on the CPU. Score them with ``model.network_``, not with ``model.predict``.
+    The rows come back encoded and on the CPU: score them with ``model.network_``, not with ``model.predict``.
     """
     check_scalar(radius, "radius", (int, float), min_val=0)
-    rows, codes = model.encode(X), torch.from_numpy(pd.Index(model.classes_).get_indexer(np.asarray(y)))
-    check_consistent_length(range(len(rows)), codes)
-    if (codes < 0).any():
-        raise ValueError("y has labels that are missing, or are not among the model's classes.")
-    network, generator = model.network_, torch.Generator().manual_seed(seed)
-    device, moved = next(network.parameters(), codes).device, []
-    for x, labels in zip(chunks(rows, 512), chunks(codes, 512), strict=True):
-        x, labels = x.to(device), labels.to(device)[:, None]
-        move = 0.1 * radius * _unit(torch.randn(x.shape, generator=generator)).to(x)
+    scored, generator, moved = Scored(model, X, y), torch.Generator().manual_seed(seed), []
+    for x, codes in scored.batches():
+        move = advance(torch.zeros_like(x), torch.randn(x.shape, generator=generator).to(x), 0.1 * radius)
         for _ in range(steps):
-            with torch.enable_grad():
-                logits = network(x + move.requires_grad_())
-                # These log-odds order rows as the loss does, but their gradient survives a confident model.
-                odds = logits.scatter(1, labels, -torch.inf).logsumexp(1, keepdim=True) - logits.gather(1, labels)
-                (slope,) = torch.autograd.grad(odds.sum(), move)
-            move = (move.detach() + 2.5 * radius / steps * _unit(slope)).renorm(2, 0, radius)
-        moved.append((x + move).cpu())
+            _, _, slope = scored.gradient(_log_odds, x + move, codes)
+            move = advance(move, slope, 2.5 * radius / steps).renorm(2, 0, radius)
+        moved.append((x + move).float().cpu())
     return torch.cat(moved)
 
 
-def _unit(x: Tensor) -> Tensor:
-    return torch.nn.functional.normalize(x.flatten(1), dim=1).reshape(x.shape)
+def _log_odds(logits: Tensor, codes: Tensor) -> Tensor:
+    """The odds against each label. They order rows as the loss does, but their gradient survives a confident model."""
+    own = codes[:, None]
+    return logits.scatter(1, own, -torch.inf).logsumexp(1) - logits.gather(1, own)[:, 0]
 
 
 def _codes(y: Any, rate: float = 0.0) -> tuple[np.ndarray, int]:
@@ -168,16 +159,9 @@ def _turns(codes: np.ndarray, seed: int) -> np.ndarray:
     return pd.Series(np.random.default_rng(seed).random(len(codes))).groupby(codes).rank().to_numpy() - 1
 
 
-def _take(X: Any, y: Any, keep: np.ndarray) -> tuple[Any, Any]:
-    rows = np.flatnonzero(keep)
-    check_consistent_length(X, keep)
-    if isinstance(X, Dataset):
-        X = Subset(X, rows.tolist())
-    elif isinstance(X, list):
-        X = [X[i] for i in rows]
-    else:
-        X = X.iloc[rows] if hasattr(X, "iloc") else (X.tocsr() if sparse.issparse(X) else X)[rows]
-    return X, _labels(y).take(rows)
+def _keep(X: Any, y: Any, mask: np.ndarray) -> tuple[Any, Any]:
+    check_consistent_length(X, mask)
+    return take(X, np.flatnonzero(mask)), _labels(y).take(np.flatnonzero(mask))
 
 
 def _on_numbers(X: Any, strength: float, change: Any) -> Any:

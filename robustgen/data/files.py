@@ -4,13 +4,14 @@ import csv
 import difflib
 import gzip
 import io
-import os
 import re
 import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -53,14 +54,9 @@ def few(items: Iterable[object], most: int = 20) -> str:
 
 @dataclass
 class Table:
-    """The cells of a file, before they are given types.
+    """The cells of a file before they are given types, and notes for the user on what was decided while reading.
 
-    Attributes
-    ----------
-    cells : DataFrame
-        Text, or numbers where the file stores them as numbers. The index is the row number that a spreadsheet shows.
-    notes : list of str
-        What was decided while reading, for the user to check.
+    Cells are text, or numbers where the file stores them so. Their index is the row number that a spreadsheet shows.
     """
 
     name: str
@@ -84,30 +80,22 @@ class Table:
         """Drop rows, and say which and why."""
         if rows := list(rows):
             self.cells = self.cells.drop(index=rows)
-            self.notes.append(f"Set aside row{'s' * (len(rows) > 1)} {few(rows, 5)}: {reason}.")
+            self.notes.append(f"Set aside {'rows' if len(rows) > 1 else 'row'} {few(rows, 5)}: {reason}.")
 
 
 def read_table(
-    path: str | os.PathLike[str],
+    path: Path,
     expect: Iterable[str] = (),
-    *,
     encoding: str | None = None,
     separator: str | None = None,
     sheet: str | None = None,
 ) -> Table:
     """Read delimited text (plain or gzip), a workbook or a parquet file.
 
-    Parameters
-    ----------
-    expect : iterable of str
-        Column names that should be there. They pick the header row and the sheet.
-    encoding, separator, sheet : str, optional
-        Each is detected, and stated in the notes, if not given.
+    The column names in `expect` pick the separator, the header row and the sheet.
     """
-    path, wanted = Path(path), {fold(name) for name in expect}
+    wanted = {fold(name) for name in expect}
     table, suffix = Table(path.name), path.suffix.lower()
-    if path.is_file() and path.stat().st_size == 0:
-        raise ValueError(f"{path.name} is empty.")
     _limit(table, path.stat().st_size, MAX_BYTES, "bytes")
     try:
         if suffix in (".parquet", ".pq"):
@@ -123,7 +111,7 @@ def read_table(
     return table
 
 
-def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+def write_table(frame: pd.DataFrame, path: Path) -> None:
     """Write a CSV file in which no cell runs as a formula. `read_table` removes the apostrophes that this adds."""
     safe = pd.DataFrame({i: _escape(column) for i, (_, column) in enumerate(frame.items())})
     text = safe.to_csv(index=False, header=list(_escape(pd.Series(frame.columns))), lineterminator="\r\n")
@@ -146,8 +134,8 @@ def _text(column: pd.Series) -> pd.Series:
 
 def _tidy(column: pd.Series) -> pd.Series:
     text = _text(column).str.strip()
-    text = text.mask(text.str.match("'" + _FORMULA), text.str[1:]) if text.str.startswith("'").any() else text
-    if text.str.contains(r"[^ -~]").any():
+    if text.str.contains(r"^'|[^ -~]").any():  # Most columns need none of this slower work.
+        text = text.mask(text.str.match("'" + _FORMULA), text.str[1:])
         text = text.str.normalize("NFC").str.replace("[\u00a0\u202f]", " ", regex=True).str.replace("\0", "")
     return text
 
@@ -170,7 +158,9 @@ def _decode(table: Table, path: Path, encoding: str | None) -> str:
     _limit(table, len(raw), MAX_BYTES, "bytes")
     name = encoding or chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
     guessed = not encoding and not name.lower().startswith(("ascii", "utf"))
-    table.notes.append(f"Encoding: {name}." + guessed * " That is a guess; --encoding overrides it.")
+    table.notes.append(
+        f"Encoding: {name}. That is a guess; --encoding overrides it." if guessed else f"Encoding: {name}."
+    )
     try:
         return raw.decode(name).removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
@@ -180,7 +170,7 @@ def _decode(table: Table, path: Path, encoding: str | None) -> str:
 def _split(table: Table, text: str, separator: str | None, wanted: set[str]) -> Iterator[list[str]]:
     from clevercsv import Detector
 
-    quoting: int = csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_MINIMAL
     if separator is None:
         sample = "\n".join(text[:100_000].replace("\0", "").splitlines()[:_TOP])
         # Punctuation in free text can look more regular than the real separator, but will not yield the right header.
@@ -195,7 +185,7 @@ def _split(table: Table, text: str, separator: str | None, wanted: set[str]) -> 
         raise ValueError(f"The separator must be one character or 'tab', not {separator!r}.")
     table.notes.append(f"Separator: {separator!r}.")
     lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")  # StringIO takes four bytes a letter.
-    rows = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)  # type: ignore[arg-type]
+    rows = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
     try:
         yield from rows
     except csv.Error as error:
@@ -229,9 +219,15 @@ def _read_workbook(table: Table, path: Path, sheet: str | None, wanted: set[str]
         sheets = [book.get_sheet_by_name(name, load_merged_cells=merges) for name in ([sheet] if sheet else names)]
     for each in sheets:
         _limit_shape(table, each.total_height + 1, each.total_width + 1)
-    # Of the sheets that name the expected columns, the first is taken.
-    chosen = max(sheets, key=lambda each: max((_hits(row, wanted) for row in each.to_python(nrows=_TOP)), default=-1))
-    table.notes.append(f"Sheet: {chosen.name!r}." + (len(names) > 1) * f" --sheet picks among {few(map(repr, names))}.")
+
+    def promise(candidate: Any) -> tuple[int, int]:
+        """The first sheet that names the expected columns wins, or else the longest."""
+        hits = max((_hits(row, wanted) for row in candidate.to_python(nrows=_TOP)), default=0)
+        return hits, 0 if hits else candidate.height
+
+    chosen = max(sheets, key=promise)
+    others = f" --sheet picks among {few(map(repr, names))}." if len(names) > 1 else ""
+    table.notes.append(f"Sheet: {chosen.name!r}.{others}")
     values = chosen.to_python(skip_empty_area=False)
     for (top, left), (bottom, _) in chosen.merged_cell_ranges if merges and values else ():
         for row in values[top + 1 : bottom + 1] if left < len(values[0]) else ():  # A merged cell speaks for its rows.
@@ -249,28 +245,25 @@ def _hits(row: Iterable[object], wanted: set[str]) -> int:
     return len(wanted & {fold(cell) for cell in row})
 
 
-def _grid(table: Table, rows: Iterable[list[str]]) -> tuple[pd.DataFrame, pd.Series]:
+def _grid(table: Table, rows: Iterator[list[str]]) -> tuple[pd.DataFrame, pd.Series]:
     """The tidied cells, padded to a rectangle, and the number of fields that each row had."""
-    blocks, block, lengths, width = [], [""], [], 0
-    for row in rows:
-        block += row
-        lengths.append(len(row))
-        width = max(width, len(row))
-        if len(block) > 200_000:  # Cells move into Arrow early, as a Python string costs 50 bytes more than its text.
-            _limit_shape(table, len(lengths), width)
-            blocks.append(_tidy(pd.Series(block, dtype=TEXT)))
-            block = []
-    _limit_shape(table, len(lengths), width)
-    flat = pa.array(pd.concat([*blocks, _tidy(pd.Series(block, dtype=TEXT))], ignore_index=True))
-    flat = flat.combine_chunks() if isinstance(flat, pa.ChunkedArray) else flat
+    blocks, fields, width = [], list[int](), 0
+    while block := list(islice(rows, 200)):  # Into Arrow early, as a Python string costs 50 bytes more than its text.
+        fields += map(len, block)
+        width = max(width, *map(len, block))
+        _limit_shape(table, len(fields), width)
+        blocks.append(pa.array(block, pa.list_(pa.large_string())))
+    if not width:
+        raise ValueError(f"{table.name} is empty.")
+    cells = pa.concat_arrays(blocks)
     blocks.clear()
-    fields = np.array(lengths, int)
-    starts, index = 1 + fields.cumsum() - fields, pd.RangeIndex(1, len(fields) + 1)
-    columns = {i: TEXT.__from_arrow__(flat.take(np.where(i < fields, starts + i, 0))) for i in range(width)}
-    return pd.DataFrame(columns, index), pd.Series(fields, index)
+    counts = pd.Series(fields, pd.RangeIndex(1, len(fields) + 1))
+    starts, lengths = cells.offsets.to_numpy()[:-1], counts.to_numpy()
+    columns = (cells.values.take(pa.array(starts + i, mask=i >= lengths)) for i in range(width))
+    return pd.DataFrame(dict(enumerate(_tidy(pd.Series(column, counts.index, TEXT)) for column in columns))), counts
 
 
-def _crop(table: Table, lines: Iterable[list[str]], wanted: set[str]) -> dict[str, int]:
+def _crop(table: Table, lines: Iterator[list[str]], wanted: set[str]) -> dict[str, int]:
     """Put the header and the data rows into `table`, and return each column's position."""
     grid, fields = _grid(table, lines)
     filled = grid.ne("")
@@ -305,27 +298,37 @@ def _crop(table: Table, lines: Iterable[list[str]], wanted: set[str]) -> dict[st
     return columns
 
 
-def _drop_furniture(table: Table, header: Iterable[str]) -> None:
+def _drop_furniture(table: Table, header: np.ndarray) -> None:
     """Set aside the rows that people add around data: repeated headers, footnotes, totals and units."""
-    repeated = table.cells
-    for column, name in zip(table.cells, header, strict=True):
-        if len(repeated):
-            repeated = repeated[repeated[column] == name]
-    table.set_aside(repeated.index if table.cells.shape[1] > 1 else (), "the header again")
+    if table.cells.shape[1] > 1:
+        alike = table.cells[table.cells.iloc[:, 0] == header[0]]
+        table.set_aside(alike.index[(alike.to_numpy() == header).all(axis=1)], "the header again")
     if len(table.cells) < 3:
         return
     tail = table.cells.tail(_TOP)
-    if tail.shape[1] > 2:
-        lone = tail.ne("").sum(axis=1).eq(1) & tail.iloc[:, 0].str.contains(r"[^\w.,-]")
-        table.set_aside(tail.index[lone[::-1].cummin()[::-1]] if not lone.all() else (), "a footnote")
-    last = table.cells.iloc[-1]
+    lone = tail.ne("").sum(axis=1).eq(1) & tail.iloc[:, 0].str.contains(r"[^\w.,-]")
+    if tail.shape[1] > 2 and not lone.all():
+        table.set_aside(tail.index[lone[::-1].cummin()[::-1]], "a footnote")
+    if _ends_in_totals(table.cells):
+        table.set_aside(table.cells.index[-1:], "totals")
+    if len(table.cells) > 1 and _starts_with_units(table.cells.iloc[:_TOP, :_TOP]):
+        table.set_aside(table.cells.index[:1], "units, not data")
+
+
+def _ends_in_totals(cells: pd.DataFrame) -> bool:
+    """Whether the last row's only word is "total" or the like, which no other row has in that column."""
+    last = cells.iloc[-1]
     words = last[last.ne("") & ~last.str.contains(r"\d")]
-    if len(words) == 1 and fold(words.iloc[0]).rstrip(":") in ("total", "totals", "grand total", "sum"):
-        once = table.cells[words.index[0]].eq(words.iloc[0]).sum() == 1
-        table.set_aside([last.name] * int(once), "totals")
-    first, below = table.cells.iloc[0], table.cells.iloc[1:_TOP, :_TOP].to_numpy()
-    given = [i for i, cell in enumerate(first.iloc[:_TOP]) if cell]
-    numeric = [i for i in given if pd.Series(below[:, i], dtype=TEXT).str.fullmatch(_NUMBER).mean() > 0.9]
-    if len(below) and numeric and not any(first.iloc[i] in below[:, i] for i in given):
-        units = not first.iloc[numeric].str.contains(r"^\W*\d|\d\d").any()
-        table.set_aside([first.name] * (units and (len(numeric) > 1 or len(given) == 1)), "units, not data")
+    if len(words) != 1 or fold(words.iloc[0]).rstrip(":") not in ("total", "totals", "grand total", "sum"):
+        return False
+    return cells[words.index[0]].eq(words.iloc[0]).sum() == 1
+
+
+def _starts_with_units(cells: pd.DataFrame) -> bool:
+    """Whether the first row has words above columns of numbers, and no cell that comes again below."""
+    first, below = cells.iloc[0], cells.iloc[1:]
+    given = first[first.ne("")]
+    numeric = [name for name in given.index if below[name].str.fullmatch(_NUMBER).mean() > 0.9]
+    if not numeric or below[given.index].eq(given).any(axis=None) or first[numeric].str.contains(r"^\W*\d|\d\d").any():
+        return False
+    return len(numeric) > 1 or len(given) == 1  # One word in a full row is more likely a stray cell.

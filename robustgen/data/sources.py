@@ -1,24 +1,17 @@
 """Data sets by name, for configs and examples."""
 
-import difflib
 import gzip
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
+
+from robustgen.data.files import nearest
 
 BUNDLED = ("breast_cancer", "digits", "iris", "wine")
-TORCHVISION = {
-    "mnist": "MNIST",
-    "fashion_mnist": "FashionMNIST",
-    "cifar10": "CIFAR10",
-    "cifar100": "CIFAR100",
-    "usps": "USPS",
-}
-NAMES = (*BUNDLED, *TORCHVISION, "celeba", "ring")
+TORCHVISION = {name.lower(): name for name in ("MNIST", "CIFAR10", "CIFAR100", "USPS", "CelebA")}
+TORCHVISION["fashion_mnist"] = "FashionMNIST"
 RING_CENTRES = np.column_stack([wave(2 * np.pi * np.arange(9) / 9) for wave in (np.cos, np.sin)])
 RING_SIGMA = 0.05
 
@@ -29,65 +22,55 @@ class Split:
 
     X_train: Any
     y_train: Any
-    X_test: Any
-    y_test: Any
+    X_test: Any = None
+    y_test: Any = None
     y_true: Any = None
     votes: Any = None
 
 
 def load_source(
-    name: str | os.PathLike[str],
+    name: str | Path,
     *,
-    root: str | os.PathLike[str] = "data",
+    root: str | Path = "datasets",
     download: bool = False,
-    labels: str | None = None,
-    label_file: str | os.PathLike[str] | None = None,
+    label: str | None = None,
+    label_file: str | Path | None = None,
     test_size: float = 0.25,
     seed: int = 0,
 ) -> Split:
-    """Load a data set as training and test parts.
+    """Load a data set by name, or an .npz file that holds X and y, or X_train, y_train, X_test and y_test.
 
     Parameters
     ----------
-    name : str or path
-        One of `NAMES`, or an .npz file holding X and y, or X_train, y_train, X_test and y_test.
-    root, download
-        Where torchvision keeps its files, and whether it may fetch them. For "mnist" and "fashion_mnist", `root`
-        may also be a folder with the four gzipped idx files.
-    labels : str, optional
-        The key of the training labels in the .npz file or in `label_file`, such as "worse_label", or the attribute
-        of CelebA to classify ("Smiling" by default).
-    label_file : path, optional
-        A CIFAR-N file (.pt or .npz), whose labels replace those of the training rows.
-    test_size, seed
-        For data that comes undivided.
+    root, download : where torchvision keeps its files, or a folder of gzipped idx files; whether it may fetch them
+    label : the key of the training labels in the .npz file or in `label_file`, or CelebA's attribute ("Smiling")
+    label_file : a CIFAR-N file (.pt or .npz), whose labels replace those of the training rows
+    test_size, seed : how scikit-learn's bundled sets are divided
 
     Examples
     --------
     >>> load_source("iris").X_train.shape
     (112, 4)
     """
-    name = os.fspath(name)
+    name = str(name)
     if name.endswith(".npz"):
-        split = _from_npz(name, None if label_file else labels, test_size, seed)
+        split = _from_npz(name, None if label_file else label)
     elif name in BUNDLED:
-        from sklearn import datasets
+        from sklearn import datasets, model_selection
 
         X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
-        split = _divide(X, y, test_size, seed)
+        X, X_test, y, y_test = model_selection.train_test_split(
+            X, y, test_size=test_size, random_state=seed, stratify=y
+        )
+        split = Split(X, y, X_test, y_test)
     elif name == "ring":
         split = Split(*ring(10_000, seed), *ring(10_000, seed + 1))
-    elif name in NAMES:
-        train, test = (
-            _from_torchvision(name, Path(root).expanduser(), part, download, labels) for part in (True, False)
-        )
+    elif name in TORCHVISION:
+        train, test = (_from_torchvision(name, Path(root), part, download, label) for part in (True, False))
         split = Split(*train, *test)
     else:
-        nearest = difflib.get_close_matches(name.lower(), NAMES, 1, 0)[0]
-        raise ValueError(
-            f"No data set is called {name!r}. Did you mean {nearest!r}? Use an .npz file or one of {NAMES}."
-        )
-    return split if label_file is None else _with_labels(split, Path(label_file), labels)
+        raise ValueError(f"No data set is called {name!r}. {nearest(name, [*BUNDLED, *TORCHVISION, 'ring'])}")
+    return split if label_file is None else _with_labels(split, Path(label_file), label)
 
 
 def ring(n: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -97,40 +80,28 @@ def ring(n: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     return RING_CENTRES[modes] + RING_SIGMA * rng.standard_normal((n, 2)), modes
 
 
-def _divide(X: np.ndarray, y: np.ndarray, test_size: float, seed: int) -> Split:
-    from sklearn.model_selection import train_test_split
-
-    strata = y if np.unique(y, return_counts=True)[1].min() > 1 else None
-    X_train, X_test, y_train, y_test = train_test_split(X, y, test_size=test_size, random_state=seed, stratify=strata)
-    return Split(X_train, y_train, X_test, y_test)
-
-
-def _pick(arrays: Any, path: object, *keys: str) -> np.ndarray:
+def pick(arrays: Any, path: object, *keys: str) -> np.ndarray:
     """The first of `keys` that the file has."""
     for key in keys:
         if key in arrays:
             return np.asarray(arrays[key])
-    raise ValueError(f"{path} has no array called {keys[0]!r}. It has: {', '.join(arrays)}.")
+    raise ValueError(f"{path} has no array called {keys[0]!r}. {nearest(keys[0], arrays)}")
 
 
-def _from_npz(path: str, labels: str | None, test_size: float, seed: int) -> Split:
-    with np.load(path, allow_pickle=False) as arrays:
-        if "X_train" not in arrays:
-            return _divide(_pick(arrays, path, "X"), _pick(arrays, path, labels or "y"), test_size, seed)
-        y = _pick(arrays, path, *([labels] if labels else ["y_train", "y_noisy"]))
-        test = _pick(arrays, path, "X_test"), _pick(arrays, path, "y_test")
-        return Split(arrays["X_train"], y, *test, arrays.get("y_true"), arrays.get("votes"))
+def _from_npz(path: str, label: str | None) -> Split:
+    with np.load(path) as arrays:
+        X = pick(arrays, path, "X", "X_train")
+        y = pick(arrays, path, *([label] if label else ["y", "y_train", "y_noisy"]))
+        test = (arrays["X_test"], pick(arrays, path, "y_test")) if "X_test" in arrays else (None, None)
+        return Split(X, y, *test, arrays.get("y_true"), arrays.get("votes"))
 
 
-def _from_torchvision(name: str, root: Path, train: bool, download: bool, labels: str | None) -> tuple[Any, np.ndarray]:
+def _from_torchvision(name: str, root: Path, train: bool, download: bool, label: str | None) -> tuple[Any, np.ndarray]:
     stem = "train" if train else "t10k"
-    if name.endswith("mnist") and (root / f"{stem}-images-idx3-ubyte.gz").exists():
-        X, y = (
-            gzip.decompress((root / f"{stem}-{part}-ubyte.gz").read_bytes()) for part in ("images-idx3", "labels-idx1")
-        )
-        return np.frombuffer(X, np.uint8, offset=16).reshape(-1, 28, 28), np.frombuffer(y, np.uint8, offset=8).astype(
-            int
-        )
+    if name.endswith("mnist") and (images := root / f"{stem}-images-idx3-ubyte.gz").exists():
+        X = np.frombuffer(gzip.decompress(images.read_bytes()), np.uint8, offset=16)
+        y = np.frombuffer(gzip.decompress((root / f"{stem}-labels-idx1-ubyte.gz").read_bytes()), np.uint8, offset=8)
+        return X.reshape(-1, 28, 28), y.astype(int)
 
     from torchvision import datasets, transforms
 
@@ -143,12 +114,14 @@ def _from_torchvision(name: str, root: Path, train: bool, download: bool, labels
     except (RuntimeError, OSError) as error:
         advice = "" if download else " Set download to true to fetch it."
         raise FileNotFoundError(f"Could not load {name} from {root}.{advice} ({error})") from error
-    return data, _pick(dict(zip(data.attr_names, data.attr.T, strict=False)), "CelebA", labels or "Smiling")
+    return data, pick(dict(zip(data.attr_names, data.attr.T, strict=False)), "CelebA", label or "Smiling")
 
 
-def _with_labels(split: Split, path: Path, labels: str | None) -> Split:
+def _with_labels(split: Split, path: Path, label: str | None) -> Split:
+    import torch
+
     if path.suffix == ".npz":
-        with np.load(path, allow_pickle=False) as file:
+        with np.load(path) as file:
             arrays = dict(file)
     else:
         # The official files pickle numpy arrays under numpy 1's module name. Allow that much and nothing else.
@@ -156,7 +129,7 @@ def _with_labels(split: Split, path: Path, labels: str | None) -> Split:
         allowed: list[Any] = [rebuild, (rebuild, "numpy.core.multiarray._reconstruct"), np.ndarray, np.dtype]
         with torch.serialization.safe_globals([*allowed, *(type(np.dtype(code)) for code in "bBhilq")]):
             arrays = torch.load(path, weights_only=True)
-    noisy = _pick(arrays, path, *([labels] if labels else ["aggre_label", "noisy_label", "y_noisy"]))
+    noisy = pick(arrays, path, *([label] if label else ["aggre_label", "noisy_label", "y_noisy"]))
     clean = arrays.get("clean_label", arrays.get("y_true", split.y_train))
     if len(noisy) != len(split.y_train) or not np.array_equal(clean, split.y_train):
         raise ValueError(f"The labels in {path} belong to other images, or to the same ones in another order.")

@@ -1,20 +1,7 @@
 """Plots for notebooks, in the style of scikit-learn's displays, and the HTML report."""
 
 from robustgen.plots.bounds import ContinuityDisplay, WorstCaseDisplay
-from robustgen.plots.displays import (
-    LabelIssuesDisplay,
-    NoiseByClassDisplay,
-    TrainingCurveDisplay,
-    TransitionMatrixDisplay,
-)
+from robustgen.plots.displays import LabelIssuesDisplay, TransitionMatrixDisplay
 from robustgen.plots.report import write_report
 
-__all__ = [
-    "ContinuityDisplay",
-    "LabelIssuesDisplay",
-    "NoiseByClassDisplay",
-    "TrainingCurveDisplay",
-    "TransitionMatrixDisplay",
-    "WorstCaseDisplay",
-    "write_report",
-]
+__all__ = ["ContinuityDisplay", "LabelIssuesDisplay", "TransitionMatrixDisplay", "WorstCaseDisplay", "write_report"]

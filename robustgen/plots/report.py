@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from jinja2 import Environment, StrictUndefined
+from PIL import Image
 
 from robustgen.core.certificate import Certificate
 from robustgen.core.files import atomic
 from robustgen.data.inputs import Items
-from robustgen.plots.displays import loss_curves, noise_by_class
 
 MAX_QUEUE, MAX_COLUMNS, MAX_CLASSES = 500, 30, 20
 
@@ -46,24 +47,15 @@ def write_report(
     certificates: Sequence[Certificate] = (),
     columns: Mapping[str, str] | None = None,
     notes: Sequence[str] = (),
-    queue_file: str | None = None,
 ) -> None:
     """Write a self-contained page on the label noise, the rows to check and the accuracy of a fitted model.
 
     Parameters
     ----------
-    model : RobustClassifier
-    content : DataFrame, optional
-        What to show of each training row, in training order. Its index names the rows.
-    images : array or Dataset, optional
-        The training rows, if they are images.
-    columns, notes : optional
-        How each column was understood, and anything else that was decided about the data.
-    queue_file : str, optional
-        The name of the file that holds the whole review queue.
+    content : what to show of each training row, in training order; its index names the rows
+    images : the training rows, if they are images
+    columns, notes : how each column was understood, and anything else that was decided about the data
     """
-    from jinja2 import Environment, StrictUndefined
-
     issues = model.label_issues_.reset_index(drop=True)
     content = pd.DataFrame(index=model.label_issues_.index) if content is None else content
     labelled = issues[issues["given"].notna()]
@@ -77,7 +69,9 @@ def write_report(
             worst.index, worst.to_dict("records"), cells.index, cells.where(cells.notna(), "").to_numpy(), strict=True
         )
     ]
-    by_class = noise_by_class(labelled).head(MAX_CLASSES)
+    by_label = labelled.groupby(labelled["given"].to_numpy(object), sort=False)
+    by_class = by_label.agg(rows=("p_wrong", "size"), wrong=("p_wrong", "mean"), flagged=("flagged", "sum"))
+    by_class = by_class.nlargest(MAX_CLASSES, "wrong")
     shown = np.flatnonzero(pd.Index(model.classes_).isin(by_class.index))
     confused = flagged.groupby(["given", "suggested"], observed=True).size().sort_values(ascending=False)
 
@@ -90,6 +84,7 @@ def write_report(
         n_classes=len(model.classes_),
         n_flagged=len(flagged),
         n_unfamiliar=int(issues["unfamiliar"].sum()),
+        n_wrong=labelled["p_wrong"].sum(),
         truly_wrong=flagged["p_wrong"].sum(),
         noise_rate=float(model.noise_rate_),
         agreement=agreement(model),
@@ -100,13 +95,12 @@ def write_report(
         matrix=np.asarray(model.transition_matrix_)[np.ix_(shown, shown)],
         annotators=getattr(model, "annotator_quality_", None),
         queue=queue,
-        queue_file=queue_file,
         row_heading=str(content.index.name or "row"),
         headings=list(cells),
         n_hidden=content.shape[1] - cells.shape[1],
         scores=scores,
         certificates=certificates,
-        curves={name: _polyline(curve) for name, curve in loss_curves(model.history_).items()},
+        curves=_curves(model.history_),
         columns=columns or {},
         notes=notes,
     )
@@ -115,23 +109,23 @@ def write_report(
 
 
 def _thumbnail(image: Any) -> str:
-    from PIL import Image
-
     pixels = Items([image])[0]
     pixels = np.moveaxis(pixels, 0, -1) if pixels.ndim == 3 and pixels.shape[0] <= min(4, pixels.shape[2]) else pixels
     if pixels.dtype != np.uint8:
-        pixels = (255.0 * (pixels - float(pixels.min())) / (float(pixels.max()) - float(pixels.min()) or 1)).astype(
-            np.uint8
-        )
+        pixels = pixels.astype(float) - pixels.min()
+        pixels = (255 * pixels / (pixels.max() or 1)).astype(np.uint8)
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).convert("RGB")
     image.thumbnail((96, 96))
     image.save(buffer := io.BytesIO(), "JPEG", quality=85)
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def _polyline(curve: pd.Series) -> dict[str, Any]:
-    """A curve's points in the unit square, y pointing down, and the range that the square stands for."""
-    curve = curve.iloc[:: len(curve) // 300 + 1]
-    x, y = ((v - v.min()) / (np.ptp(v) or 1) for v in (curve.index.to_numpy(float), -curve.to_numpy(float)))
-    points = " ".join(f"{across:.3f},{down:.3f}" for across, down in zip(x, y, strict=True))
-    return {"points": points, "low": curve.min(), "high": curve.max(), "steps": curve.index.max()}
+def _curves(history: Sequence[dict[str, float]]) -> dict[str, dict[str, Any]]:
+    """Each loss as points in the unit square, y pointing down, with the range that the square stands for."""
+    curves = {}
+    for name in {name for record in history for name in record} - {"stage", "step", "seconds"}:
+        curve = pd.Series({record["step"]: record[name] for record in history if name in record})
+        x, y = ((v - v.min()) / (np.ptp(v) or 1) for v in (curve.index.to_numpy(float), -curve.to_numpy(float)))
+        points = " ".join(f"{across:.3f},{down:.3f}" for across, down in zip(x, y, strict=True))
+        curves[name] = {"points": points, "low": curve.min(), "high": curve.max(), "steps": curve.index.max()}
+    return curves

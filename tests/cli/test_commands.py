@@ -141,6 +141,39 @@ def test_a_holdout_takes_whole_groups_and_scores_one_row_of_each():
     assert None not in y[held]
 
 
+@pytest.mark.parametrize("names", [["TRUE", "FALSE"], ["1", "2"], ["-1", "1"], ["<b>", "né"]])
+def test_labels_come_back_as_typed_with_weights_groups_and_votes(tmp_path, names):
+    table, codes = customers(120, 4)
+    y = np.array(names)[codes % 2]
+    table = table.assign(kind=y, w=np.arange(120) % 3, who=np.arange(120) // 2, a=y, b=np.where(codes, y, ""))
+    table.to_csv(tmp_path / "t.csv", index=False)
+    options = ["--label", "kind", "--weight", "w", "--group", "who", "--votes", "a,b", "--steps", 40]
+    command("fit", tmp_path / "t.csv", *options, "--out", tmp_path / "run")
+    table.assign(shop=table["shop"].mask(table.index == 0, "unseen")).to_csv(tmp_path / "new.csv", index=False)
+    command("predict", tmp_path / "run", tmp_path / "new.csv", "--out", tmp_path / "out.csv")
+    queue = read(tmp_path / "run/label_issues.csv")
+    assert list(queue["given"]) == list(queue["suggested"]) == list(y[queue["row"].astype(int) - 2])
+    assert list(read(tmp_path / "out.csv")["prediction"][1:]) == list(y[1:])
+
+
+def test_the_queue_of_an_npz_file_has_all_its_rows_under_their_own_numbers(tmp_path, blobs):
+    X, y, truth = blobs
+    np.savez(tmp_path / "data.npz", X=X, y=y)
+    command("fit", tmp_path / "data.npz", "--steps", 40, "--out", tmp_path / "run")
+    command("predict", tmp_path / "run", tmp_path / "data.npz", "--out", tmp_path / "out.csv")
+    assert list(pd.read_csv(tmp_path / "run/label_issues.csv").sort_values("row")["given"]) == list(y)
+    assert (pd.read_csv(tmp_path / "out.csv")["prediction"] == truth).mean() > 0.97
+
+
+def test_certify_scores_one_row_of_each_group(tmp_path, capsys):
+    for name, seed in [("who", 5), ("WHO", 6)]:
+        customers(90, seed)[0].assign(**{name: np.arange(90) // 3}).to_csv(tmp_path / f"{seed}.csv", index=False)
+    command("fit", tmp_path / "5.csv", "--label", "kind", "--group", "who", "--steps", 40, "--out", tmp_path / "run")
+    capsys.readouterr()
+    command("certify", tmp_path / "run", tmp_path / "6.csv", "--json")
+    assert json.loads(capsys.readouterr().out)["value"] == pytest.approx(1 - 0.05 ** (1 / 30))
+
+
 def test_a_folder_of_images(tmp_path):
     rng = np.random.default_rng(0)
     for name, level in [("dark", 40), ("light", 200)]:

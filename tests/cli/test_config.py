@@ -1,6 +1,7 @@
 """Configs, run folders and everything else that is settled before training starts."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -35,6 +36,19 @@ def test_help_imports_nothing_heavy():
     words = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "--corrections" in words
     assert not {"torch", "numpy", "pandas"} & set(words)
+
+
+def test_a_mistyped_column_is_refused_before_torch_is_imported(tmp_path):
+    (tmp_path / "t.csv").write_text("x,kind\n1,a\n2,b\n")
+    command = [sys.executable, "-X", "importtime", "-m", "robustgen", "fit", tmp_path / "t.csv", "--label", "kidn"]
+    errors = subprocess.run([*command, "--out", tmp_path / "run"], capture_output=True, text=True, check=False).stderr
+    assert "Did you mean 'kind'?" in errors
+    assert not {"torch", "sklearn", "scipy"} & set(errors.split())
+
+
+def test_an_infinite_setting_is_saved_as_such(tmp_path):
+    (tmp_path / "c.yaml").write_text(VALID + "model: {label_cost: .inf}")
+    assert "label_cost: .inf" in read_config(tmp_path / "c.yaml").to_yaml()
 
 
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
@@ -72,6 +86,7 @@ def test_a_wrong_config_gets_one_line(refusal, config, cause):
         ("ab" * 15, ["--lable", "species"], "--label"),
         ("ab" * 15, ["--label", "species", "--ignore", "x,w"], "no column left"),
         ("ab" * 15, ["--label", "species", "--weight", "w"], "row 2: the weight must be"),
+        ("ab" * 15, ["--label", "species", "--out", "t.csv/run"], "t.csv is not a folder"),
         ("a" * 30, ["--label", "species"], "only one class"),
         ([0.37 * i for i in range(30)], ["--label", "species"], "continuous"),
         (["a", "b", "a;b"] * 10, ["--label", "species"], "multi-label"),
@@ -128,6 +143,28 @@ def test_a_failed_run_leaves_the_earlier_one(tmp_path, failure):
     with run_folder(tmp_path, overwrite=True) as folder:
         (folder / "config.yaml").write_text("new")
     assert contents(tmp_path) == {"config.yaml": "new", "notes.txt": "mine"}
+
+
+def test_a_killed_run_leaves_nothing_in_its_folder(tmp_path):
+    with run_folder(tmp_path) as folder:
+        (folder / "config.yaml").write_text("ha")
+        assert not list(tmp_path.iterdir())  # A kill at this point runs no clean-up.
+
+
+def test_a_disk_that_fills_on_the_second_file_leaves_the_earlier_run(tmp_path, monkeypatch):
+    def copy(source, target):
+        target.write_text("ha")
+        if len(list(tmp_path.iterdir())) > 3:
+            raise OSError(28, os.strerror(28))
+
+    monkeypatch.setattr(shutil, "copyfile", copy)
+    earlier = {"config.yaml": "old", "report.html": "old"}
+    for name, text in earlier.items():
+        (tmp_path / name).write_text(text)
+    with pytest.raises(OSError, match="No space"), run_folder(tmp_path, overwrite=True) as folder:
+        for name in earlier:
+            (folder / name).write_text("new")
+    assert contents(tmp_path) == earlier
 
 
 def test_two_runs_at_once_do_not_overwrite_each_other(tmp_path):

@@ -92,6 +92,8 @@ def test_gzip_parquet_and_workbook(read, tmp_path):
     table = read_table(tmp_path / "table.xlsx", ["label"])
     assert values(table) == ROWS
     assert list(table.cells.index) == [4, 5, 6, 7]
+    with pytest.raises(ValueError, match="Did you mean 'label'"):
+        read_table(tmp_path / "table.xlsx", ["lable"]).find("lable")
     with pytest.raises(ValueError, match="Did you mean 'Data'"):
         read_table(tmp_path / "table.xlsx", sheet="dat")
 

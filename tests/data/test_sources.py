@@ -59,12 +59,12 @@ def test_cifar_n_labels_load_without_running_code(tmp_path):
         for name in new.namelist():
             old.writestr(name, new.read(name).replace(b"numpy._core", b"numpy.core"))
     for path in [file, tmp_path / "new.pt"]:
-        split = load_source(data, label_file=path, labels="worse_label")
+        split = load_source(data, label_file=path, label="worse_label")
         assert (split.y_train == clean[::-1]).all() and (split.y_true == clean).all() and split.votes.shape == (6, 2)
 
     torch.save(labels | {"clean_label": clean[::-1].copy()}, file)
     with pytest.raises(ValueError, match="another order"):
-        load_source(data, label_file=file, labels="worse_label")
+        load_source(data, label_file=file, label="worse_label")
     torch.save(labels | {"other": fractions.Fraction(1, 2)}, file)
     with pytest.raises(pickle.UnpicklingError):
-        load_source(data, label_file=file, labels="worse_label")
+        load_source(data, label_file=file, label="worse_label")

@@ -45,13 +45,7 @@ def test_displays_draw_the_models_numbers(model):
         return shown
 
     np.testing.assert_equal(draw(plots.TransitionMatrixDisplay).im_.get_array().data, model.transition_matrix_)
-    assert [bar.get_width() for bar in draw(plots.NoiseByClassDisplay).bars_] == pytest.approx([0, 40, 90])
     assert draw(plots.LabelIssuesDisplay).counts_.sum(axis=1).tolist() == [2, 4]
-    lines = draw(plots.TrainingCurveDisplay).lines_
-    assert {line.get_label(): list(line.get_ydata()) for line in lines} == {
-        "classifier": [1, 0.5, 0.25],
-        "critic": [0, 0, 0],
-    }
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
@@ -80,6 +74,8 @@ def test_report_in_a_browser(model, tmp_path):
         quality = page.inner_text("#model")
         assert all(part in quality for part in ["50.0%", "+5.0 points", "25.0%, with 95% confidence", "rows are new"])
         assert page.locator("#matrix tr:last-child td").all_inner_texts() == ["0%", "25%", "75%"]
+        assert page.locator("#by-class td:nth-child(3)").all_inner_texts() == ["90.0%", "40.0%", "0.0%"]
+        assert page.locator("polyline").first.get_attribute("points") == "0.000,0.000 0.333,0.667 1.000,1.000"
         assert column(1) == ["4", "3", "2", "5"]
         assert column(6)[:2] == ["=1+1", MARKUP]
         assert page.title() == f"Label report for {MARKUP}"

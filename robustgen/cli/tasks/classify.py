@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,12 +10,12 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
-from robustgen.cli.baselines import baselines
 from robustgen.cli.config import Data, Experiment, OneOrMore, Section, Training
-from robustgen.cli.loading import Loaded, one_of_each, read_corrections, take
+from robustgen.cli.loading import Loaded, read_corrections
 from robustgen.cli.output import is_leader, say, write_metrics
 from robustgen.cli.serving import Certify
 from robustgen.data.files import few, write_table
+from robustgen.data.subsets import one_of_each
 
 MAX_COPIED = 50  # The most columns of the data that the review queue repeats.
 
@@ -60,9 +61,7 @@ class Config(Experiment):
         if self.certify != Certify() and not self.holdout:
             raise ValueError("A certificate needs rows that are not trained on: add a holdout, such as 0.2.")
         if self.certify.audited:
-            raise ValueError(
-                "Held-out rows keep their given labels. Use `robustgen certify --audited` on checked ones."
-            )
+            raise ValueError("Held-out rows are not checked ones. Use `robustgen certify --audited` on those.")
         return self
 
 
@@ -73,31 +72,28 @@ def run(config: Config, folder: Path) -> None:
         raise ValueError(f"Name the column of labels with --label. The columns are {few(map(repr, data.content))}.")
     if config.compare and not config.holdout and data.X_test is None:
         raise ValueError("A comparison needs rows that no model is trained on: add a holdout, such as --holdout 0.2.")
-    n_said = len(data.notes)
     if config.corrupt:
         data.y_true = data.y if data.y_true is None else data.y_true
         data.y = config.corrupt.apply(data.X, data.y, config.seed)
-        data.notes.append(f"Spoiled about {config.corrupt.rate:.0%} of the labels with {config.corrupt.kind} noise.")
-    train, held = _hold_out(data, config.holdout, config.seed)
-    corrected = pd.Series(None, data.content.index, object)
+        data.note(f"Spoiled about {config.corrupt.rate:.0%} of the labels with {config.corrupt.kind} noise.")
+    kept, held = _hold_out(data, config.holdout, config.seed)
+    corrected = np.full(len(data.y), None)
     if config.data.corrections:
         corrected = read_corrections(config.data.corrections, data, config.data.exact_labels)
-        data.extras["verified"] = corrected.notna().to_numpy()
-        data.notes.append(f"Took {corrected.count():,} corrected labels as verified.")
-    say(*data.notes[n_said:])
-    y = pd.Series(data.y, dtype=object).mask(corrected.notna().to_numpy(), corrected.to_numpy()).to_numpy()[train]
-    X, y = take(data.X, train), y if pd.isna(y).any() else np.array(y.tolist())
+        data.extras["verified"] = pd.notna(corrected)
+        data.note(f"Took {pd.notna(corrected).sum():,} corrected labels as verified.")
+    train = data.at(kept) if len(held) else replace(data)
+    y = np.where(pd.notna(corrected), corrected, data.y)[kept]
+    train.y = y if pd.isna(y).any() else np.array(y.tolist())
 
     from robustgen.estimators.classifier import RobustClassifier
 
-    backbone = None if config.model.backbone == "none" else config.model.backbone
-    model = RobustClassifier(
-        **config.model.model_dump(exclude={"backbone"}), backbone=backbone, random_state=config.seed
-    )
+    model = RobustClassifier(**config.model.model_dump(), random_state=config.seed)
+    model.set_params(backbone=None if model.backbone == "none" else model.backbone)
     start = time.perf_counter()
     with warnings.catch_warnings(record=True) as caught:
-        model.fit(X, y, **{name: take(values, train) for name, values in data.extras.items()})
-    summary = {"seconds": time.perf_counter() - start}
+        model.fit(train.X, train.y, **train.extras)
+    seconds = time.perf_counter() - start
     for warning in caught:
         data.notes.append(str(warning.message))
         say(f"warning: {warning.message}", error=True)
@@ -105,9 +101,9 @@ def run(config: Config, folder: Path) -> None:
         return
     model.file_layout_ = data.layout
     model.save(folder / "model.safetensors")
-    write_table(_review_queue(model, data, train, corrected), folder / "label_issues.csv")
-    summary |= _assess(config, folder, model, data, (X, y), train, held)
-    write_metrics(folder, [*model.history_, summary])
+    write_table(_review_queue(model, data, kept, corrected), folder / "label_issues.csv")
+    summary = _assess(config, folder, model, train, data.at(held) if len(held) else None)
+    write_metrics(folder, [*model.history_, {"seconds": seconds, **summary}])
 
 
 def _hold_out(data: Loaded, share: float | None, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -122,19 +118,20 @@ def _hold_out(data: Loaded, share: float | None, seed: int) -> tuple[np.ndarray,
     train = rows[~np.isin(groups, groups[held])]
     if not 0 < len(held) < len(candidates):
         raise ValueError(f"A holdout of {share} of {len(candidates)} rows or groups leaves one side empty.")
-    whole = f", in {len(held):,} whole groups of which one row each is scored" * ("groups" in data.extras)
-    data.notes.append(f"Held out {len(rows) - len(train):,} random rows{whole}.")
+    data.note(f"Held out {len(rows) - len(train):,} random rows.")
+    if "groups" in data.extras:
+        data.note(f"They are {len(held):,} whole groups, of which one row each is scored.")
     return train, held
 
 
-def _review_queue(model: Any, data: Loaded, train: np.ndarray, corrected: pd.Series) -> pd.DataFrame:
+def _review_queue(model: Any, data: Loaded, train: np.ndarray, corrected: np.ndarray) -> pd.DataFrame:
     """The training rows, most doubtful first. Earlier corrections are carried over, so that they add up."""
     issues = model.label_issues_.set_axis(train).astype({"suggested": object})
-    issues = issues.reindex(np.union1d(train, np.flatnonzero(corrected.notna())))
+    issues = issues.reindex(np.union1d(train, np.flatnonzero(pd.notna(corrected))))
     issues = issues.sort_values(["flagged", "p_wrong"], ascending=False).round(4)
     rows = issues.index.to_numpy()
     issues["given"] = pd.Series(data.y[rows], rows, object)
-    issues.insert(2, "corrected", pd.Series(corrected.to_numpy()[rows], rows, object))
+    issues.insert(2, "corrected", pd.Series(corrected[rows], rows, object))
     issues.insert(0, data.content.index.name, data.content.index[rows])
     content = _features(data).iloc[rows, :MAX_COPIED].set_axis(rows)
     content = content.rename(columns=lambda name: f"data: {name}" if name.casefold() in issues else name)
@@ -149,7 +146,7 @@ def _understood(model: Any, data: Loaded) -> dict[str, str]:
     """How each column of a table was read and used, or how images were."""
     roles = model.encoder_.describe() | data.roles
     if not data.layout:
-        return {"every row": roles["X"]} if "X" in roles else {}
+        return {"the input": roles["X"]} if "X" in roles else {}
     for name, (kind, spelling) in data.layout["types"].items():
         if kind == "date" and spelling:
             roles[name] += f" ({spelling})"
@@ -158,19 +155,11 @@ def _understood(model: Any, data: Loaded) -> dict[str, str]:
     return {name: roles[name] for name in data.content}
 
 
-def _assess(
-    config: Config,
-    folder: Path,
-    model: Any,
-    data: Loaded,
-    trained: tuple[Any, Any],
-    train: np.ndarray,
-    held: np.ndarray,
-) -> dict[str, Any]:
+def _assess(config: Config, folder: Path, model: Any, train: Loaded, held: Loaded | None) -> dict[str, Any]:
     """Print the findings, write the report and any certificate, and return the figures."""
     from robustgen.plots.report import Scores, agreement, write_report
 
-    columns = _understood(model, data)
+    columns = _understood(model, train)
     for role in dict.fromkeys(columns.values()):
         say(f"  {role}: {few(name for name in columns if columns[name] == role)}")
 
@@ -181,41 +170,48 @@ def _assess(
         f"An estimated {model.noise_rate_:.1%} of the labels are wrong; {flagged.sum():,} rows are flagged for review.",
         f"The model agrees with {summary['agreement']:.1%} of the given labels out of sample (an estimate).",
     )
-    if data.y_true is not None:
-        wrong = pd.notna(trained[1]) & (trained[1] != data.y_true[train])
+    if train.y_true is not None:
+        wrong = pd.notna(train.y) & (train.y != train.y_true)
         summary |= {"wrong": wrong.sum(), "wrong_and_flagged": (wrong & flagged).sum()}
         say(f"In truth {wrong.mean():.1%} are wrong, including {(wrong & flagged).sum():,} of the flagged rows.")
 
-    scores, certificates = None, []
-    if data.X_test is not None or len(held):
-        if data.X_test is not None:
-            X, y, against = data.X_test, data.y_test, "the test labels"
-        elif data.y_true is not None:
-            X, y, against = take(data.X, held), data.y_true[held], "the unspoiled labels"
-        else:
-            X, y, against = take(data.X, held), data.y[held], "the given labels"
-        predictions = {"robustgen": model.predict(X), **baselines(config.compare, model, *trained, X)}
+    scores, certificate = None, None
+    if test := _test_rows(train, held):
+        X, y, against = test
+        predictions = {"robustgen": model.predict(X)}
+        if config.compare:
+            from robustgen.cli.baselines import baselines
+
+            predictions |= baselines(config.compare, model, train.X, train.y, X)
         scores = Scores(against, len(y), {name: float(np.mean(guess == y)) for name, guess in predictions.items()})
         summary |= {"accuracy": scores.accuracy, "accuracy_against": against}
         say("", f"Accuracy against {against} of {len(y):,} rows kept out of training (estimates):")
         say(*(f"  {accuracy:6.1%}  {name}" for name, accuracy in scores.accuracy.items()))
-    if len(held):
-        certificates.append(config.certify.apply(model, take(data.X, held), data.y[held]))
-        (folder / "certificate.json").write_text(certificates[0].to_json(), "utf-8")
-        if label := data.layout.get("label"):
-            write_table(data.content.iloc[held].assign(**{label: data.y[held]}), folder / "held_out_rows.csv")
-        say("", certificates[0])
+    if held:
+        certificate = config.certify.apply(model, held.X, held.y)
+        (folder / "certificate.json").write_text(certificate.to_json(), "utf-8")
+        if label := held.layout.get("label"):
+            write_table(held.content.assign(**{label: held.y}), folder / "held_out_rows.csv")
+        say("", certificate)
     say("")
     write_report(
         model,
         folder / "report.html",
         title=config.data.path.name if config.data.path else str(config.data.name),
-        content=_features(data).iloc[train],
-        images=None if isinstance(data.X, pd.DataFrame) or getattr(data.X, "ndim", 0) == 2 else trained[0],
+        content=_features(train),
+        images=None if getattr(train.X, "ndim", 0) == 2 else train.X,
         scores=scores,
-        certificates=certificates,
+        certificates=[certificate] if certificate else [],
         columns=columns,
-        notes=data.notes,
-        queue_file="label_issues.csv",
+        notes=train.notes,
     )
     return summary
+
+
+def _test_rows(train: Loaded, held: Loaded | None) -> tuple[Any, np.ndarray, str] | None:
+    """Rows that were not trained on, the best labels that they have, and what those are."""
+    if train.X_test is not None:
+        return train.X_test, train.y_test, "the test labels"
+    if held and held.y_true is not None:
+        return held.X, held.y_true, "the unspoiled labels"
+    return (held.X, held.y, "the given labels") if held else None
