@@ -18,17 +18,17 @@ def advance(x: Tensor, gradient: Tensor, length: Tensor | float) -> Tensor:
     return x + length * gradient / row_norms(gradient).clamp_min(1e-30)
 
 
-def ascent(scored: Scored, n_steps: int = 12) -> tuple[np.ndarray, np.ndarray]:
+def ascent(scored: Scored, n_steps: int = 8) -> tuple[np.ndarray, np.ndarray]:
     """Walk each row uphill in steps that double. Returns losses and distances, ``(n_rows, 1 + n_steps)``."""
     found = []
     for start, codes in scored.batches():
         x, path = start, []
-        # The first step takes about half a nat off the row's margin.
-        first_step = 0.5 / row_norms(scored.gradient(_deficit, x, codes)[2]).clamp_min(1e-12)
         for step in range(1 + n_steps):
             logits, _, gradient = scored.gradient(_deficit, x, codes)
-            path.append(torch.stack([row_losses(logits, codes), row_norms(x - start).flatten()]))
-            x = advance(x, gradient, first_step * 2**step)
+            path.append(torch.stack([row_losses(logits.double(), codes), row_norms(x.double() - start).flatten()]))
+            if step == 0:  # The first step takes about one nat off the row's margin.
+                length = 1 / row_norms(gradient).clamp_min(1e-12)
+            x = advance(x, gradient, length * 2**step)
         found.append(as_array(torch.stack(path, 2)))
     losses, distances = np.concatenate(found, 1)
     return losses, distances
@@ -47,7 +47,8 @@ def boundary_distances(scored: Scored, n_steps: int = 12) -> np.ndarray:
             slope = row_norms(gradient).clamp_min(1e-12)
             overshoot = 1 + 0.01 * 2**step  # Newton steps alone can approach the boundary without crossing it.
             x[active] = advance(x[active], gradient, -overshoot * deficit.view_as(slope) / slope)
-            if not len(active := active[~wrong]):
+            active = active[~wrong]
+            if not len(active):
                 break
         found.append(as_array(distances))
     return np.concatenate(found)

@@ -1,6 +1,7 @@
 """The worst cases in closed form, and the confidence limit that carries them from a sample to its population."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy import optimize, special
@@ -32,11 +33,11 @@ def kl_bound(mean: float, n: int, delta: float) -> float:
 
 
 def worst_loss(
-    losses: np.ndarray, flip_gains: np.ndarray, slope: float, radius: float, label_cost: float, weights: np.ndarray
+    losses: np.ndarray, flip_gains: np.ndarray, slope: float, radius: float, label_cost: float, weights: Any = None
 ) -> tuple[float, float]:
     """``min over λ ≥ slope of λ·radius + mean(loss + (flip_gain − λ·label_cost)₊)``, and that λ."""
     if radius == 0 or label_cost == math.inf:
-        return float(np.average(losses, weights=weights) + (radius and radius * slope)), slope
+        return float(np.average(losses, weights=weights) + (radius * slope if radius else 0)), slope
     # At the optimum the rows that are still worth flipping use up the budget.
     kept = 1 - radius / label_cost
     price = np.quantile(flip_gains, kept, method="inverted_cdf", weights=weights) if kept > 0 else 0.0
@@ -58,6 +59,7 @@ def worst_error(costs: np.ndarray, radius: float) -> float:
 
 def population_error(costs: np.ndarray, radius: float, delta: float) -> float:
     """``min over a fixed grid of λ of λ·radius + kl_bound(mean (1 − λ·cost)₊)``, with δ shared across the grid."""
+    check_delta(delta)
     if radius == 0:
         return kl_bound(float(np.mean(costs == 0)), len(costs), delta)
     means = [np.maximum(1 - spend / radius * costs, 0).mean() for spend in _SPENDS]

@@ -7,13 +7,17 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import sparse, special
+from sklearn.utils.validation import check_array, validate_data
 from torch import Tensor, nn
 
 from robustgen.networks.layers import Layer, layers, members
 
 GIVEN_SPACE = "the features as given"
+INDEPENDENT = "the rows are independent draws from one population: none is a copy of another, or shares its group"
+UNSEEN = "neither the rows nor their groups played a part in training, stopping or tuning"
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -25,8 +29,6 @@ def as_array(values: Any) -> np.ndarray:
 
 def class_codes(classes: Any, labels: Any) -> np.ndarray:
     """The position of each label in `classes`, or -1."""
-    import pandas as pd
-
     position = {label: code for code, label in enumerate(as_array(classes).tolist())}
     codes, distinct = pd.factorize(as_array(labels))
     return np.array([*(position.get(label, -1) for label in distinct.tolist()), -1])[codes]
@@ -57,17 +59,19 @@ def training_share(model: Any, X: Any, y: Any) -> float | None:
     return model.fingerprint_.copied(model.encode(X), class_codes(model.classes_, y))
 
 
-def check_holdout(model: Any, X: Any, y: Any) -> str:
-    """Refuse rows that are mostly training data. Return a note if a smaller part of them may be."""
+def check_holdout(model: Any, X: Any, y: Any) -> tuple[bool, str]:
+    """Refuse rows that are mostly training data. Otherwise say whether some are, with a note for the reader."""
     share = training_share(model, X, y)
     if share is None:
-        return "The model keeps no fingerprint of its training rows, so overlap with them was not checked."
+        return False, "The model keeps no fingerprint of its training rows, so overlap with them was not checked."
     if share > 0.5:
         raise ValueError(
             f"About {share:.0%} of these rows are the model's training data, on which its error is too low to "
             "certify. Set hold-out rows aside before fitting."
         )
-    return f"About {share:.0%} of these rows repeat training rows; make sure they were drawn apart." if share else ""
+    if share:
+        return True, f"About {share:.0%} of these rows are the model's training data, so nothing is guaranteed."
+    return False, ""
 
 
 class Scored:
@@ -77,19 +81,20 @@ class Scored:
     linear scikit-learn classifier, or a pipeline or search that ends in one of those.
     """
 
+    @torch.inference_mode(False)
     def __init__(self, model: Any, X: Any, y: Any = None) -> None:
         model, X, self.space = unwrap(model, X)
-        rows = model.encode(X) if hasattr(model, "classes_") and hasattr(model, "encode") else _checked(model, X)
-        self.rows: Any = rows.tocsr() if sparse.issparse(rows) else rows
-        self.n_rows, self.shape = rows.shape[0], tuple(rows.shape[1:])
+        self.classes, self.y = getattr(model, "classes_", None), y
+        ours = self.classes is not None and hasattr(model, "encode")
+        self.loss_assumptions = () if ours else ("the model's probabilities are the softmax of its scores",)
+        self.rows: Any = model.encode(X) if ours else _checked(model, X)
+        self.n_rows, self.shape = self.rows.shape[0], tuple(self.rows.shape[1:])
         if not self.n_rows:
             raise ValueError("X has no rows.")
-        # Convolutions have no fast double-precision kernels.
-        self.dtype = torch.float64 if len(self.shape) < 2 else torch.float32
-        self.network = copy.deepcopy(_network(model)).to(self.dtype).eval().requires_grad_(False)
-        self.device = next(self.network.parameters(), torch.empty(0)).device
-        self.classes = getattr(model, "classes_", None)
-        self.y = y
+        network = _network(model)
+        weight = next(network.parameters(), torch.empty(0, dtype=torch.float64))
+        self.device, self.dtype = weight.device, torch.promote_types(weight.dtype, torch.float32)
+        self.network = copy.deepcopy(network).to(self.dtype).eval().requires_grad_(False)
 
     @cached_property
     def codes(self) -> np.ndarray:
@@ -111,6 +116,9 @@ class Scored:
             logits = np.concatenate([as_array(self.forward(x)) for x in self.inputs()])
         if not np.isfinite(logits).all():
             raise ValueError("The model's output has NaN or infinite values; check its weights and X.")
+        if self.classes is None and _is_one_sigmoid(self.network, next(self.inputs())[:2]):
+            # Read as a logit, a probability always votes for class 1, so the bound would be about another classifier.
+            raise ValueError("The module returns a probability, not a logit. Pass it without its final sigmoid.")
         return logits
 
     @cached_property
@@ -133,7 +141,8 @@ class Scored:
 
     @property
     def is_linear(self) -> bool:
-        return [[layer.matrix is not None for layer in chain] for chain in self.chains] == [[True]]
+        steps = [layer for chain in self.chains for layer in chain]
+        return len(steps) == 1 and steps[0].matrix is not None
 
     def forward(self, x: Tensor) -> Tensor:
         return _two_sided(self.network(x.clone()))  # The first layer may work in place.
@@ -175,9 +184,18 @@ def _two_sided(logits: Tensor) -> Tensor:
     return nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
 
 
-def _checked(model: Any, X: Any) -> Any:
-    from sklearn.utils.validation import check_array, validate_data
+@torch.inference_mode(False)
+@torch.enable_grad()
+def _is_one_sigmoid(network: nn.Module, x: Tensor) -> bool:
+    """Whether the network has a single output, whose last step apart from reshaping is a sigmoid."""
+    output = network(x.clone().requires_grad_().clone())
+    step = output.grad_fn
+    while step is not None and step.name().startswith(("View", "UnsafeView", "Reshape", "Squeeze", "Select")):
+        step = step.next_functions[0][0]
+    return output.numel() == len(x) and step is not None and step.name().startswith("Sigmoid")
 
+
+def _checked(model: Any, X: Any) -> Any:
     X = as_array(X) if isinstance(X, Tensor) else X
     if hasattr(model, "n_features_in_"):
         return validate_data(model, X, accept_sparse="csr", reset=False)
@@ -193,7 +211,8 @@ def _network(model: Any) -> nn.Module:
         raise TypeError(f"This bound needs a torch module, or a fitted network or linear model; got {model!r}.")
     if hasattr(model, "decision_function_shape") and len(model.classes_) > 2:
         raise TypeError(f"{model!r} votes between pairs of classes, so its coefficients do not give logits.")
-    weight = torch.tensor(np.atleast_2d(model.coef_), dtype=torch.float64)
+    coef = model.coef_.toarray() if sparse.issparse(model.coef_) else model.coef_
+    weight = torch.tensor(np.atleast_2d(coef), dtype=torch.float64)
     network = nn.Linear(weight.shape[1], len(weight), device="meta")
     network.weight = nn.Parameter(weight)
     network.bias = nn.Parameter(torch.tensor(model.intercept_ + np.zeros(len(weight))))

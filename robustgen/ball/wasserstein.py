@@ -13,8 +13,6 @@ from robustgen.ball.worst_case import Adversary
 from robustgen.core.certificate import Certificate
 from robustgen.core.stored import storable
 
-_ANY_SPACE = "the network's input space"
-
 
 @storable
 @dataclass
@@ -30,21 +28,23 @@ class WassersteinBall:
     label_cost : float, default=inf
         The cost of changing a label. Infinity keeps labels fixed.
     space : str
-        The space in which lengths are measured, in words. Certificates repeat it.
+        The space in which lengths are measured, in words.
 
     Examples
     --------
     >>> ball = WassersteinBall(radius=1.0, label_cost=2.0)
     >>> ball.distance([[0.0, 0.0]], ["cat"], [[3.0, 4.0]], ["dog"])
     7.0
-    >>> x, labels = torch.zeros(1, 2), torch.tensor([[1.0, 0.0]])
-    >>> ball.project(x, labels, torch.tensor([[3.0, 4.0]]), labels)[0]
-    tensor([[0.6000, 0.8000]])
+    >>> model = torch.nn.Linear(1, 1, bias=False)
+    >>> _ = torch.nn.init.ones_(model.weight)
+    >>> ball, X, y = WassersteinBall(0.1, 0.5), [[2.0], [1.0], [-1.0], [0.5]], [1, 1, 0, 0]
+    >>> round(ball.worst_case_loss(model, X, y).value, 6), ball.worst_case_error(model, X, y).value
+    (0.831882, 0.45)
     """
 
     radius: float
     label_cost: float = math.inf
-    space: str = _ANY_SPACE
+    space: str = "the network's input space"
 
     def __post_init__(self) -> None:
         self.radius, self.label_cost = float(self.radius), float(self.label_cost)
@@ -109,14 +109,6 @@ class WassersteinBall:
         X, y : rows and their labels (class numbers for a torch module)
         attack : bool, default=True
             Search for a bad distribution inside the ball, and report its loss as ``lower``.
-
-        Examples
-        --------
-        >>> model = torch.nn.Linear(1, 1, bias=False)
-        >>> _ = torch.nn.init.ones_(model.weight)
-        >>> X, y = [[2.0], [1.0], [-1.0], [0.5]], [1, 1, 0, 0]
-        >>> round(WassersteinBall(0.1, 0.5).worst_case_loss(model, X, y).value, 6)
-        0.831882
         """
         return self.adversary(model, X, y, attack).loss(self.radius)
 
@@ -127,17 +119,9 @@ class WassersteinBall:
 
         The arguments are those of `worst_case_loss`. With `delta`, the rows must be held out, and the ball lies
         around their population; the bound then holds with probability ``1 − delta``.
-
-        Examples
-        --------
-        >>> model = torch.nn.Linear(1, 1, bias=False)
-        >>> _ = torch.nn.init.ones_(model.weight)
-        >>> X, y = [[2.0], [1.0], [-1.0], [0.5]], [1, 1, 0, 0]
-        >>> WassersteinBall(0.1, 0.5).worst_case_error(model, X, y).value
-        0.45
         """
         return self.adversary(model, X, y, attack).error(self.radius, delta)
 
     def adversary(self, model: Any, X: Any, y: Any, attack: bool = True) -> Adversary:
         """An object whose ``loss(radius)`` and ``error(radius)`` share their work across radii."""
-        return Adversary(model, X, y, self.label_cost, attack, "" if self.space == _ANY_SPACE else self.space)
+        return Adversary(model, X, y, self.label_cost, attack)

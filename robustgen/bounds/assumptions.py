@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from robustgen.ball.duals import kl_bound
 
@@ -15,9 +16,17 @@ class Evidence(NamedTuple):
     given: np.ndarray
     predicted: np.ndarray
     n_classes: int
-    errors: int
     delta: float
-    noisy_bound: float
+
+    @property
+    def errors(self) -> int:
+        return int(((self.given != self.predicted) | (self.given < 0)).sum())
+
+    @property
+    def noisy_bound(self) -> float:
+        """The Clopper-Pearson limit on the error against the given labels."""
+        right = len(self.given) - self.errors
+        return float(special.betainccinv(self.errors + 1, right, self.delta)) if right else 1.0
 
 
 class Noise(ABC):
@@ -43,7 +52,7 @@ class AnyNoise(Noise):
         return evidence.noisy_bound + self.at_most
 
     def __str__(self) -> str:
-        return f"at most {100 * self.at_most:.4g}% of the labels are wrong, in any pattern"
+        return f"at most {100 * self.at_most:.4g}% of the population's labels are wrong, in any pattern"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,8 +73,8 @@ class SymmetricNoise(Noise):
 
     def __str__(self) -> str:
         return (
-            f"at least {100 * self.at_least:.4g}% of the labels are wrong, but fewer than by guessing; mistakes are "
-            "uniform over the other classes and independent of the features"
+            f"at least {100 * self.at_least:.4g}% of the population's labels are wrong, but fewer than by guessing; "
+            "mistakes are independent of the features, and uniform over all of the model's other classes"
         )
 
 
@@ -89,8 +98,8 @@ class MarginNoise(Noise):
 
     def __str__(self) -> str:
         return (
-            f"at least {100 * self.at_least:.4g}% of the labels are wrong, and on every row the true label is "
-            f"likelier than each other label by {self.margin:.4g}"
+            f"at least {100 * self.at_least:.4g}% of the population's labels are wrong, and on every row the true "
+            f"label is likelier than each other label by {self.margin:.4g}"
         )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from robustgen.ball.duals import check_delta
-from robustgen.ball.scored import GIVEN_SPACE, Scored, training_share
+from robustgen.ball.scored import GIVEN_SPACE, INDEPENDENT, Scored, training_share
 from robustgen.core.certificate import Certificate
 from robustgen.networks.layers import Layer
 
@@ -57,11 +57,12 @@ def generalization_bound(
     ramp = float(np.clip(1 - scored.margins.min(1) / margin, 0, 1).mean())
     log_r, log_prior = _complexity(scored, margin)
     value = min(1.0, (ramp + slack(log_r, scored.n_rows, math.log(delta) + log_prior)) / (tail or 1))
-    assumptions = ["the rows are an i.i.d. sample", "the margin and the architecture were chosen before seeing them"]
+    assumptions = [INDEPENDENT, "the margin and the architecture were chosen before seeing them"]
     estimate, note = False, ""
     if scored.space != GIVEN_SPACE:
         assumptions.append("the features were not encoded or scaled with the help of these rows")
-        if estimate := training_share(model, X, y) != 0:
+        estimate = training_share(model, X, y) != 0  # None, for a model without a fingerprint, counts too.
+        if estimate:
             note = "The model's encoder may have been fitted on these rows, which the theorem does not cover."
     if value >= 1:
         needed = math.log10(110) + log_r / math.log(100)

@@ -5,61 +5,48 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 from sklearn.utils import check_random_state
 from torch import nn
 
 from robustgen.ball.duals import check_delta
-from robustgen.ball.scored import Scored, as_array, check_holdout, class_codes, unwrap
-from robustgen.ball.worst_case import HOLDOUT
-from robustgen.bounds.assumptions import AnyNoise, Evidence, Noise
+from robustgen.ball.scored import INDEPENDENT, UNSEEN, Scored, as_array, check_holdout, class_codes, unwrap
+from robustgen.bounds.assumptions import AnyNoise, Evidence, Noise, SymmetricNoise
 from robustgen.core.certificate import Certificate
 
 
-def clopper_pearson(errors: int, n: int, delta: float) -> float:
-    """The exact upper confidence limit for a rate, after `errors` in `n` independent trials."""
-    return 1.0 if errors == n else float(special.betainccinv(errors + 1, n - errors, delta))
-
-
-def certify(
-    model: Any, X: Any, y: Any, delta: float = 0.05, noise: Noise | None = None, n_models: int = 1
-) -> Certificate:
+def certify(model: Any, X: Any, y: Any, delta: float = 0.05, noise: Noise | None = None) -> Certificate:
     """Bound a model's error rate from held-out rows: on clean labels, given an assumption about the noise.
 
     Parameters
     ----------
     model : anything with ``predict``, or a torch module that returns logits
     X, y : held-out rows and their labels, which may be noisy
-        Rows without a label are left out. Rows that are mostly the model's training data are refused.
+        Pass one row of each group. Rows without a label are left out, and the model's training data is refused.
     delta : float, default=0.05
-        The chance that the bound may fail.
+        The chance that the bound may fail. To choose among J models on these rows, divide it by J.
     noise : AnyNoise, SymmetricNoise, MarginNoise, KnownTransition or None
         What is known about the noise from outside the data. With None the bound is on the given labels.
-    n_models : int, default=1
-        How many models or settings are compared on these rows; `delta` is shared among them.
 
     Examples
     --------
     >>> from sklearn.dummy import DummyClassifier
-    >>> from robustgen.bounds import SymmetricNoise
     >>> model = DummyClassifier(strategy="constant", constant=0).fit(np.zeros((10, 1)), range(10))
     >>> X, y = np.zeros((2000, 1)), [0] * 1520 + [1] * 480
     >>> round(certify(model, X, y).value, 6), round(certify(model, X, y, noise=SymmetricNoise(at_least=0.2)).value, 6)
     (0.256235, 0.072303)
     """
     check_delta(delta)
-    if not n_models >= 1:
-        raise ValueError(f"n_models must be at least 1, got {n_models}.")
     if not (noise is None or isinstance(noise, Noise)):
         raise TypeError(f"noise must be an assumption such as SymmetricNoise(at_least=0.2), got {noise!r}.")
-    evidence = _evidence(model, X, y, delta / n_models)
+    evidence = _evidence(model, X, y, delta)
     n, unknown = len(evidence.given), int((evidence.given < 0).sum())
-    notes = [check_holdout(model, X, y)]
+    estimate, overlap = check_holdout(model, X, y)
+    notes = [overlap]
     if unknown:
         notes.append(f"{unknown} labels are not among the model's classes and count as errors.")
     if n < len(y):
         notes.append(f"{len(y) - n} rows have no label, so the bound is for rows that get one.")
-    value, estimate = evidence.noisy_bound, False
+    value = evidence.noisy_bound
     if noise is None:
         notes.append("Nothing is assumed about the noise, so this is not a bound on clean error.")
     else:
@@ -68,7 +55,12 @@ def certify(
         if value < 0:
             value = 1.0
             notes.append("The data contradict the assumption: the model is wrong less often than that noise allows.")
-        if estimate := _is_own_estimate(noise, unwrap(model)[0]):
+        # Too many classes make a symmetric bound too small, and under such noise each class soon turns up.
+        unused = evidence.n_classes - len(set(evidence.given) - {-1})
+        if unused > 0 and isinstance(noise, SymmetricNoise):
+            notes.append(f"{unused} of the model's classes never occur here; the bound is false if they cannot.")
+        if _is_own_estimate(noise, unwrap(model)[0]):
+            estimate = True
             notes.append("The noise is the model's own estimate, not a known quantity, so nothing is guaranteed.")
     return Certificate(
         "error rate on the given labels" if noise is None else "error rate on clean labels",
@@ -76,11 +68,11 @@ def certify(
         f"the population of the hold-out rows, with its {'given (noisy)' if noise is None else 'clean'} labels",
         observed=evidence.errors / n,
         delta=delta,
-        assumptions=(HOLDOUT,) if noise is None else (HOLDOUT, str(noise)),
+        assumptions=(INDEPENDENT, UNSEEN) if noise is None else (INDEPENDENT, UNSEEN, str(noise)),
         estimate=estimate,
         vacuous=value >= 1,
         note=" ".join(filter(None, notes)),
-        details={"n_rows": n, "noisy_bound": evidence.noisy_bound, "n_models": n_models},
+        details={"n_rows": n, "noisy_bound": evidence.noisy_bound},
     )
 
 
@@ -104,7 +96,7 @@ def certify_audit(model: Any, X: Any, y: Any, delta: float = 0.05) -> Certificat
     if pd.isna(as_array(y)).any():
         raise ValueError("Every audited row needs a checked label: leaving out the hard ones would bias the bound.")
     audit = "the audited rows were drawn at random, not from the review queue, and their labels are right"
-    return replace(certify(model, X, y, delta, AnyNoise(at_most=0.0)), assumptions=(HOLDOUT, audit))
+    return replace(certify(model, X, y, delta, AnyNoise(at_most=0.0)), assumptions=(INDEPENDENT, UNSEEN, audit))
 
 
 def _evidence(model: Any, X: Any, y: Any, delta: float) -> Evidence:
@@ -122,8 +114,7 @@ def _evidence(model: Any, X: Any, y: Any, delta: float) -> Evidence:
     given, predicted = class_codes(classes, y), class_codes(classes, predicted)
     if not ((given >= 0).any() and (predicted >= 0).any()):
         raise ValueError("The hold-out labels and the model's classes have no value in common; check their types.")
-    errors = int(((given != predicted) | (given < 0)).sum())
-    return Evidence(given, predicted, max(len(classes), 2), errors, delta, clopper_pearson(errors, len(y), delta))
+    return Evidence(given, predicted, max(len(classes), 2), delta)
 
 
 def _is_own_estimate(noise: Noise, model: Any) -> bool:

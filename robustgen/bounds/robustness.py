@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import stats
+from torch import Tensor
 
 from robustgen.ball.attack import advance
 from robustgen.ball.scored import Scored, as_array, row_losses, row_norms
@@ -54,22 +55,20 @@ def robustness_gap(
     if not (0 <= radius < math.inf and 0 < beta <= 1 and alpha >= 1 + beta):
         raise ValueError(f"Need radius >= 0, 0 < beta <= 1 and alpha >= 1 + beta; got {radius}, {beta} and {alpha}.")
     scored = Scored(model, X, y)
-    assumptions: tuple[str, ...] = ()
+    assumptions: tuple[str, ...] = scored.loss_assumptions
     if smoothness is None:
         smoothness = _proved_smoothness(scored, beta)
     else:
         smoothness = as_array(smoothness)
         if smoothness.shape not in ((), (scored.n_rows,)) or not (smoothness >= 0).all():
             raise ValueError("smoothness must be one non-negative number, or one for each row.")
-        assumptions = ("the supplied smoothness holds everywhere, not only near the rows",)
+        assumptions += ("the supplied smoothness holds everywhere, not only near the rows",)
     gradients, sampled = [], []
     for x, codes in scored.batches():
         gradient = scored.gradient(row_losses, x, codes)[2]
         gradients.append(as_array(row_norms(gradient)))
         if smoothness is None:
-            lengths = [(radius or 1.0) * factor for factor in (-1, 1, 4)]
-            moved = {t: scored.gradient(row_losses, advance(x, gradient, t), codes)[2] for t in lengths}
-            sampled.append(np.max([as_array(row_norms(g - gradient)) / abs(t) ** beta for t, g in moved.items()], 0))
+            sampled.append(_sampled_smoothness(scored, x, codes, gradient, radius or 1.0, beta))
     if sampled:
         smoothness = np.concatenate(sampled)
     penalty, remainder = gap_terms(np.concatenate(gradients), smoothness, radius, alpha, beta)
@@ -85,6 +84,15 @@ def robustness_gap(
         note="The smoothness was sampled, not proved, and may be too small." if sampled else "",
         details={"loss": scored.losses.mean(), "gradient_penalty": penalty, "smoothness": np.max(smoothness)},
     )
+
+
+def _sampled_smoothness(scored: Scored, x: Tensor, codes: Tensor, gradient: Tensor, radius: float, beta: float) -> Any:
+    """How fast each row's gradient changes, at three points along its own direction."""
+    rates = []
+    for length in (-radius, radius, 4 * radius):
+        moved = scored.gradient(row_losses, advance(x, gradient, length), codes)[2]
+        rates.append(as_array(row_norms(moved - gradient)) / abs(length) ** beta)
+    return np.max(rates, 0)
 
 
 def _proved_smoothness(scored: Scored, beta: float) -> float | None:

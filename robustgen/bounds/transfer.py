@@ -22,7 +22,8 @@ def transfer_bound(
     model : fitted estimator or torch module that ends in a linear layer
         The hypotheses are all last layers of Frobenius norm at most `norm`, on the model's own hidden features.
     X_generated, y_generated : labelled rows
-        Targets are real numbers shaped like the model's output, or class labels, which count as one-hot.
+        Targets are real numbers shaped like the model's output, or class labels, which count as one-hot (±1 for
+        a single output).
     X_real : rows
     norm : float, optional
         By default the norm of the model's own last layer, which is the least allowed.
@@ -84,19 +85,14 @@ def adaptation_bound(
     best_source = _best_head(source, source_targets, norm)
     terms = {"T1": _risk(source @ head, source @ best_source), "discrepancy": norm**2 * discrepancy(source, target)}
     root = math.sqrt(sum(terms.values()))
+    observed, note = None, "Two terms need target labels and were left out; aligned features can still swap classes."
     if y_target is not None:
+        observed, note = _risk(target @ head, targets), ""
         best = target @ _best_head(target, targets, norm)
         terms |= {"T3": _risk(target @ best_source, best), "T4": _risk(best, targets)}
         root += math.sqrt(terms["T3"]) + math.sqrt(terms["T4"])
     return Certificate(
-        "squared loss",
-        root**2,
-        "the target rows",
-        observed=None if y_target is None else _risk(target @ head, targets),
-        estimate=y_target is None,
-        note="Two terms need target labels and were left out; aligned features can still swap classes."
-        * (y_target is None),
-        details=terms,
+        "squared loss", root**2, "the target rows", observed=observed, estimate=bool(note), note=note, details=terms
     )
 
 
@@ -106,13 +102,12 @@ def _read(model: Any, X: Any, y: Any = None) -> tuple[np.ndarray, np.ndarray, An
     features, head = last_layer(scored)
     if y is None:
         return features, head, None
-    if scored.classes is not None or (np.ndim(y) == 1 and head.shape[1] > 1):
-        return (
-            features,
-            head,
-            np.eye(head.shape[1])[scored.codes] if head.shape[1] > 1 else 2 * scored.codes[:, None] - 1,
-        )
-    return features, head, as_array(y).astype(float).reshape(len(features), head.shape[1])
+    n_outputs = head.shape[1]
+    are_classes = scored.classes is not None or (np.ndim(y) == 1 and n_outputs > 1)
+    if not are_classes:
+        return features, head, as_array(y).astype(float).reshape(len(features), n_outputs)
+    targets = np.eye(n_outputs) if n_outputs > 1 else np.array([[-1.0], [1.0]])
+    return features, head, targets[scored.codes]
 
 
 def _norm(head: np.ndarray, norm: float | None) -> float:
@@ -135,7 +130,9 @@ def _best_head(features: np.ndarray, targets: np.ndarray, norm: float) -> np.nda
     def ridge(penalty: float) -> np.ndarray:
         return values * projected / (values**2 + penalty)
 
-    if np.linalg.norm(ridge(0)) <= norm or norm == 0:
-        return right[kept].T @ ridge(0) * (norm > 0)
+    if norm == 0:
+        return np.zeros((features.shape[1], targets.shape[1]))
+    if np.linalg.norm(ridge(0)) <= norm:
+        return right[kept].T @ ridge(0)
     enough = 2 * np.linalg.norm(values * projected) / norm
     return right[kept].T @ ridge(optimize.brentq(lambda p: np.linalg.norm(ridge(p)) - norm, 0, enough, xtol=1e-300))

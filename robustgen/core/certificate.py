@@ -67,7 +67,9 @@ class Certificate:
     @property
     def status(self) -> str:
         """``"certificate"``, ``"estimate"`` or ``"vacuous"``."""
-        return "vacuous" if self.vacuous else "estimate" if self.estimate else "certificate"
+        if self.vacuous:
+            return "vacuous"
+        return "estimate" if self.estimate else "certificate"
 
     def to_dict(self) -> dict[str, Any]:
         """The fields and the status as plain values. JSON has no infinity, so that is the string ``"inf"``."""

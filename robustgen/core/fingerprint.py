@@ -56,14 +56,14 @@ class Fingerprint:
             return 1.0
         if not self.n_single:
             return 0.0
-        table, distinct = np.unpackbits(self.table), np.unique(keys)
-        misses = int((table[distinct % np.uint64(len(table))] == 0).sum())
+        table, (distinct, counts) = np.unpackbits(self.table), np.unique(keys, return_counts=True)
+        missed = table[distinct % np.uint64(len(table))] == 0
         # Good-Turing: a fresh row is new about as often as a training row is unique. Take a cautious lower limit.
         new = special.betaincinv(self.n_single, self.n_rows - self.n_single + 1, 1e-3)
         expected = new * (1 - table.mean())
-        if special.bdtr(misses, len(distinct), expected) > FALSE_ALARM:
+        if special.bdtr(missed.sum(), len(distinct), expected) > FALSE_ALARM:
             return 0.0
-        return float(1 - misses / len(distinct) / expected)
+        return max(0.0, float(1 - np.average(missed, weights=counts) / expected))
 
 
 def _project(rows: Any) -> np.ndarray:

@@ -68,10 +68,13 @@ def _softmax(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _above_level(points: np.ndarray) -> np.ndarray:
     """Shift each column so that its positive part sums to 1, which is its projection on the simplex (Michelot)."""
-    level, n_kept = points.max(0) - 1, -1
-    while n_kept != (n_kept := int(np.count_nonzero(kept := points > level))):
-        level = np.maximum(level, (_dot(kept, points) - 1) / kept.sum(0))
-    return points - level
+    level, n_before = points.max(0) - 1, -1
+    while True:
+        kept = points > level
+        n_kept = int(np.count_nonzero(kept))
+        if n_kept == n_before:
+            return points - level
+        level, n_before = np.maximum(level, (_dot(kept, points) - 1) / kept.sum(0)), n_kept
 
 
 def _spread(pairs: np.ndarray, W: np.ndarray) -> np.ndarray:
@@ -83,7 +86,11 @@ def _spread(pairs: np.ndarray, W: np.ndarray) -> np.ndarray:
 
 
 class _Point:
-    """One round's objective at `theta`, with its derivatives. Its `value` is infinite outside the constraints."""
+    """One round's objective at `theta`, with its derivatives. Its `value` is infinite outside the constraints.
+
+    `theta` holds the class vectors W and then t. For each row, p is the model's probabilities and q the adversary's
+    label weights. For each pair of classes, `room` is the constraint's slack and `pull` the barrier's force.
+    """
 
     def __init__(self, problem: _Problem, theta: np.ndarray, round: _Round) -> None:
         self.problem, self.theta, self.round, self.value = problem, theta, round, math.inf
@@ -95,7 +102,8 @@ class _Point:
         self.pull = round.barrier / len(lengths) / self.room
         logits = problem.logits(self.W)
         normaliser, self.p = _softmax(logits)
-        flips = logits + (self.t * problem.flip_rate or 1e30) * problem.other
+        price = self.t * problem.flip_rate if problem.flip_rate else 1e30
+        flips = logits + price * problem.other
         best = flips.min(0)
         self.height = _above_level(round.plan + (best - flips) / round.charge)
         self.q = np.maximum(self.height, 0)
@@ -248,7 +256,7 @@ def fit_logistic(
         design -= centre  # The intercept is free, so this changes only the conditioning.
         squares = np.einsum("n,nd,nd->d", mass, design, design)
     other = (np.arange(codes.max() + 1)[:, None] != codes).astype(float)
-    flip_rate = ball.label_cost / ball.radius if ball.radius / ball.label_cost else 0.0
+    flip_rate = ball.label_cost / ball.radius if ball.radius > 0 and ball.label_cost < math.inf else 0.0
     problem = _Problem(design, other, mass, squares, ball.radius, flip_rate)
     point, n_steps, gap = _solve(problem, tol, max_iter)
     W = point.W - point.W.mean(0)

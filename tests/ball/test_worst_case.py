@@ -132,9 +132,14 @@ def test_the_model_and_the_global_state_are_left_alone():
 
 def test_a_pipeline_names_its_space():
     pipeline = make_pipeline(StandardScaler(), LogisticRegression()).fit(X4, Y4)
-    bound = WassersteinBall(0.1).worst_case_loss(pipeline, X4, Y4)
-    assert "pipeline" in bound.space
+    bound = WassersteinBall(0.1, space="another model's features").worst_case_loss(pipeline, X4, Y4)
+    assert "pipeline" in bound.space and "softmax" in bound.assumptions[0]
     assert bound.value == approx(WassersteinBall(0.1).worst_case_loss(pipeline[1], pipeline[0].transform(X4), Y4).value)
+
+
+def test_sparse_coefficients_are_read():
+    model = SVC(kernel="linear").fit(sparse.csr_matrix(X4), Y4)
+    assert WassersteinBall(0).worst_case_error(model, X4, Y4).value == 1 - model.score(X4, Y4)
 
 
 def test_bad_input_is_named():

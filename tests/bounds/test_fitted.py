@@ -8,6 +8,7 @@ import torch
 from pytest import approx
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 from robustgen import RobustClassifier, RobustLogisticRegression, WassersteinBall, bounds, load
 from robustgen.ball.scored import Scored
@@ -47,6 +48,15 @@ def test_the_lipschitz_classifier_has_a_tight_certificate(tmp_path):
     model.save(tmp_path / "model")
     bound = WassersteinBall(0.05).worst_case_error(load(tmp_path / "model"), X[1000:1300], Y[1000:1300])
     assert bound.observed < 0.15 and bound.lower <= bound.value < bound.lower + 0.05 < 0.5
+
+
+def test_class_weights_are_part_of_the_certified_model():
+    y = Y[:600] % 2
+    model = RobustClassifier(steps=20, class_weight={0: 50, 1: 1}).fit(X[:300], y[:300])
+    held, error = (model, X[300:600], y[300:]), 1 - model.score(X[300:600], y[300:])
+    assert bounds.certify(*held).observed == approx(error) == WassersteinBall(0).worst_case_error(*held).value
+    loss = log_loss(y[300:], model.predict_proba(X[300:600]))
+    assert WassersteinBall(0).worst_case_loss(*held).value == approx(loss, rel=1e-4)
 
 
 def test_a_scikit_learn_classifier_is_certified_but_has_no_network():

@@ -1,10 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from pytest import approx
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from torch import nn
 
 from robustgen import RobustLogisticRegression, WassersteinBall, bounds, load
 
@@ -106,9 +108,40 @@ def test_missing_and_unknown_labels():
         bounds.certify_audit(Echo(["a"]), np.array(["a"] * 150), y)
 
 
-def test_comparing_models_shares_delta():
-    model, y = Echo([0, 1]), np.arange(100) % 2
-    assert bounds.certify(model, y, y, n_models=5).value == approx(1 - 0.01 ** (1 / 100))
+def test_classes_that_never_occur_are_pointed_out():
+    y, noise = np.arange(1000) % 2, bounds.SymmetricNoise(at_least=0.1)
+    predicted = np.where(np.arange(1000) < 200, 1 - y, y)
+    right, padded = (bounds.certify(Echo(range(k)), predicted, y, noise=noise) for k in (2, 10))
+    assert padded.value < right.value
+    assert "8 of the model's classes never occur" in padded.note and "never" not in right.note
+
+
+def test_grouped_rows_need_the_stated_assumption():
+    rng, model, failures = np.random.default_rng(0), Echo([0, 1]), np.zeros(2)
+    for _ in range(100):
+        wrong = (rng.random(50) < 0.2).astype(int)  # Each of 50 groups is all right or all wrong.
+        results = [bounds.certify(model, rows, 0 * rows) for rows in (wrong, wrong.repeat(20))]
+        failures += [bound.value < 0.2 for bound in results]
+    assert failures[0] <= 8 and failures[1] > 20 and "shares its group" in results[1].assumptions[0]
+
+
+class Own(nn.Module):
+    """A module that works in single precision only."""
+
+    def __init__(self, finish):
+        super().__init__()
+        self.weight, self.finish = nn.Parameter(torch.ones(1, 1)), finish
+
+    def forward(self, x):
+        return self.finish(x.float() @ self.weight).squeeze(1)
+
+
+def test_a_users_module_is_run_as_it_is_and_must_give_logits():
+    X = np.random.default_rng(0).normal(size=(100, 1))
+    assert bounds.certify(Own(torch.tanh), X, X[:, 0] > 0).observed == 0
+    # Read as a logit, this output would be right on all these rows, where the module is wrong on half.
+    with torch.inference_mode(), pytest.raises(ValueError, match="final sigmoid"):
+        bounds.certify(Own(torch.sigmoid), X, np.ones(100))
 
 
 def test_audit_fails_no_more_often_than_delta():
@@ -132,6 +165,15 @@ def test_training_rows_are_refused_and_fresh_ones_are_not(tmp_path):
                 bounds.certify(model, X[part], y[part])
         with pytest.raises(ValueError, match="training data"):
             WassersteinBall(0.1).worst_case_error(model, X[rows], y[rows], delta=0.05)
+
+
+def test_a_smaller_share_of_training_rows_gives_only_an_estimate():
+    X = np.random.default_rng(0).normal(size=(2000, 3))
+    y = X[:, 0] > 0
+    model, ball = RobustLogisticRegression().fit(X[:1000], y[:1000]), WassersteinBall(0.01)
+    for first, status in ((1000, "certificate"), (600, "estimate")):
+        held = model, X[first:], y[first:]
+        assert bounds.certify(*held).status == ball.worst_case_error(*held, delta=0.05).status == status
 
 
 @pytest.mark.parametrize(

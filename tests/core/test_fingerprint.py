@@ -24,7 +24,13 @@ def test_natural_duplicates_are_never_called_copies():
     for _ in range(300):
         n, m, width = rng.choice([5, 50, 1000]), rng.choice([5, 50, 2000]), rng.integers(1, 14)
         X, y = rng.random((n + m, width)) < rng.uniform(0.05, 0.5), rng.integers(0, 50, n + m)
-        assert Fingerprint.of(X[:n], y[:n]).copied(X[n:], y[n:]) <= 0.5
+        assert Fingerprint.of(X[:n], y[:n]).copied(X[n:], y[n:]) == 0
+
+
+def test_oversampled_training_rows_count_as_often_as_they_occur():
+    X = np.random.default_rng(0).normal(size=(800, 4))
+    mixed = np.vstack([X[:200].repeat(6, 0), X[400:]])
+    assert Fingerprint.of(X[:400]).copied(mixed) == pytest.approx(0.75, abs=0.05)
 
 
 def test_the_whole_set_is_recognised_even_if_every_row_repeats():
