@@ -73,6 +73,7 @@ def best_mixture(values: np.ndarray, costs: np.ndarray, radius: float) -> float:
     """
 
     def plan(price: float) -> tuple[float, float]:
+        """The mean value and cost when each row takes its best option at this price of cost."""
         chosen = np.arange(len(values)), (values - price * costs).argmax(1)
         return values[chosen].mean(), costs[chosen].mean()
 
@@ -84,5 +85,8 @@ def best_mixture(values: np.ndarray, costs: np.ndarray, radius: float) -> float:
         corner = plan(price)
         if not frugal[1] < corner[1] < greedy[1]:
             break
-        greedy, frugal = (greedy, corner) if corner[1] <= radius else (corner, frugal)
+        if corner[1] <= radius:
+            frugal = corner
+        else:
+            greedy = corner
     return float(np.interp(radius, (frugal[1], greedy[1]), (frugal[0], greedy[0])))

@@ -101,8 +101,9 @@ def _complexity(scored: Scored, margin: float) -> tuple[float, float]:
     if not spectral:
         raise ValueError("The network has no weights.")
     powers = np.ceil(np.log2(np.maximum([spectral, row_norms], 2.0**-30)))
-    squares = sum(float(x.double().square().sum()) for x in scored.inputs()) + constant * scored.n_rows
-    width = n_members * (max(layer.width for chain in chains for layer in chain) + constant)
+    n_constants = 1 if constant else 0
+    squares = sum(float(x.double().square().sum()) for x in scored.inputs()) + n_constants * scored.n_rows
+    width = n_members * (max(layer.width for chain in chains for layer in chain) + n_constants)
     log_r = log_complexity(2 ** powers[0], 2 ** powers[1], math.sqrt(squares) or 1.0, width, margin) + 2 * log_fixed
     return log_r, -float(math.log(2) * (1 + np.abs(powers).sum()) + math.log(3) * powers.size)
 

@@ -12,28 +12,16 @@ class Certificate:
 
     Attributes
     ----------
-    quantity, distribution : str
-        What is bounded, and under which law.
-    value : float
-        The upper bound.
-    lower : float or None
-        A value that the quantity is known to reach, such as the result of an attack.
-    observed : float or None
-        The plain measurement that the bound starts from.
+    value, lower, observed : float
+        The upper bound on `quantity` under `distribution`, a value known to be reached, and the plain measurement.
     delta : float or None
         The chance, over the draw of the sample, that the bound fails. None if no chance is involved.
     radius, label_cost, space : float, float, str or None
         The Wasserstein ball, if there is one, and the space in which it is measured.
     assumptions : tuple of str
         What must be true for the bound to hold. The data cannot confirm these.
-    estimate : bool
-        Whether an ingredient was measured where the theorem needs it proved. An estimate guarantees nothing.
-    vacuous : bool
-        Whether the bound says no more than was known without it.
-    note : str
-        Why the result is vacuous or an estimate, or anything else that its reader must know.
-    details : dict
-        Intermediate numbers.
+    estimate, vacuous : bool
+        Whether the result guarantees nothing, and whether it says nothing new. `note` gives the reason.
 
     Examples
     --------
@@ -73,7 +61,8 @@ class Certificate:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields and the status as plain values. JSON has no infinity, so that is the string ``"inf"``."""
-        return _plain({"status": self.status, **asdict(self)})
+        text = json.dumps({"status": self.status, **asdict(self)}, default=lambda number: number.item())
+        return json.loads(text, parse_constant=lambda name: str(float(name)))
 
     def to_json(self) -> str:
         """`to_dict` as strict JSON."""
@@ -92,12 +81,3 @@ class Certificate:
         ]
         head = f"{self.status.capitalize()}: {self.quantity} <= {self.value:.4g}{confidence}"
         return "\n".join([head, *(f"  {name:<13} {text}" for name, text in lines if text)])
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, tuple):
-        return list(value)
-    value = value.item() if hasattr(value, "item") else value
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -100,14 +100,10 @@ class RobustLogisticRegression(Saveable, ClassifierMixin, BaseEstimator):
         logits = self.encode(X) @ self.coef_.T + self.intercept_
         return logits[:, 0] if len(self.coef_) == 1 else logits
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithm of `predict_proba`."""
-        logits = self.decision_function(X)
-        return special.log_softmax(np.outer(logits, [0, 1]) if logits.ndim == 1 else logits, axis=1)
-
     def predict_proba(self, X: Any) -> np.ndarray:
         """Class probabilities, ``(n_rows, n_classes)``, in the order of `classes_`."""
-        return np.exp(self.predict_log_proba(X))
+        logits = self.decision_function(X)
+        return special.softmax(np.outer(logits, [0, 1]) if logits.ndim == 1 else logits, axis=1)
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class of each row."""

@@ -185,7 +185,10 @@ class _Point:
 
 
 def _newton_step(gradient: np.ndarray, product: Callable, precondition: Callable) -> np.ndarray:
-    """Preconditioned conjugate gradients, until the residual has shrunk tenfold."""
+    """Preconditioned conjugate gradients, until the residual has shrunk tenfold.
+
+    SciPy's `cg` measures that residual without the preconditioner, which makes it depend on the features' units.
+    """
     step, residual = np.zeros_like(gradient), -gradient
     direction = precondition(residual)
     size = first = residual @ direction
