@@ -1,6 +1,7 @@
 """The two stages of a robust fit: members blind to a fold rectify the centre, then learn from all of it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,11 +31,14 @@ class Centre(nn.Module):
     ----------
     targets : what the classifier learns, shaped ``(n, n_classes)``: the given labels, unless `rectify`
     scores : each row's log-probabilities from the member that is blind to it, shaped ``(n_classes, n)``
+    held_out : the pooled probabilities of the first round. Later ones are a little better, but the members have by then
+        learned from targets that echo their own fold's labels
     offset : what class weights add to the classifier's logits
     """
 
     targets: Tensor
     scores: Tensor
+    held_out: Tensor
     rounds: Tensor
 
     def __init__(self, survey: Survey, recipe: Recipe, rectify: bool, runtime: Runtime) -> None:
@@ -48,13 +52,11 @@ class Centre(nn.Module):
         given = torch.from_numpy(labels.given)[:, None] == torch.arange(labels.n_classes)
         self.register_buffer("targets", given.float().to(runtime.device))
         self.register_buffer("scores", torch.zeros(labels.n_classes, len(given)))
+        self.register_buffer("held_out", torch.zeros_like(self.scores))
         self.register_buffer("rounds", torch.zeros((), dtype=torch.long))
-        if survey.audit is not None:
-            self._blend(survey.audit, 1.0)
 
     def __call__(self, progress: Progress) -> None:
         if self.rounds < self.n_rounds and progress.done >= WARM + (1 - WARM) * self.rounds / self.n_rounds:
-            self.rounds += 1
             self.update(progress.averaged["classifier"])  # type: ignore[arg-type]
 
     def update(self, classifier: Members, overlap: float = OVERLAP) -> Audit:
@@ -66,12 +68,13 @@ class Centre(nn.Module):
             self.scores[:, inside] = (logits - self.offset).log_softmax(1).T
         seed, sceptical = self.runtime.seed_for("noise"), survey.audit is not None and not survey.audit.informative
         found = audit(survey.views, self.scores.numpy(), survey.labels, survey.rows, seed, overlap, sceptical)
-        self._blend(found, BLEND)
-        return found
-
-    def _blend(self, found: Audit, share: float) -> None:
+        if not self.rounds:
+            self.held_out.copy_(torch.from_numpy(found.prior))
         if self.rectify:
-            self.targets.lerp_(torch.from_numpy(found.posterior).T.to(self.runtime.device), share)
+            posterior = torch.from_numpy(found.posterior).T.to(self.runtime.device)
+            self.targets.lerp_(posterior, BLEND if self.rounds else 1.0)
+        self.rounds += 1
+        return replace(found, prior=self.held_out.numpy())
 
 
 def play(
