@@ -76,20 +76,17 @@ def load_new(model: Any, path: Path, reading: Reading, label: str | None = None)
             return Loaded(X, arrays.get(label or ("y" if "X" in arrays else "y_test")), _unnamed(X))
     if not hasattr(model, "feature_names_in_"):
         raise ValueError("This model was not fitted on named columns. Give it a folder of images or an .npz file.")
-    roles = (
-        model.encoder_.describe() if hasattr(model, "encoder_") else dict.fromkeys(model.feature_names_in_, "number")
-    )
+    roles = dict.fromkeys(model.feature_names_in_, "number")
+    if hasattr(model, "encoder_"):
+        roles = model.encoder_.describe()
     needed = [name for name, role in roles.items() if not role.endswith("ignored")]
     # A model fitted from Python has no layout, but its encoder knows each column's kind.
     kinds = {name: next((k for k in ("number", "date") if roles[name].startswith(k)), "text") for name in needed}
     known = layout.get("types") or {name: (kind, None) for name, kind in kinds.items()}
-    table = _read(path, reading, [*needed, *filter(None, [label])])
+    table = _read(path, reading, [*needed, label])
     X, _ = typed(table, needed, known, [reading.decimal, reading.dates])
-    y = (
-        labels(table, [label], model.classes_, exact=layout.get("exact_labels", False))[label].to_numpy()
-        if label
-        else None
-    )
+    exact = layout.get("exact_labels", False)
+    y = labels(table, [label], model.classes_, exact=exact)[label].to_numpy() if label else None
     return Loaded(X, y, table.cells.rename_axis("row"), notes=table.notes)
 
 
@@ -119,8 +116,8 @@ def read_corrections(path: Path, loaded: Loaded, exact: bool) -> np.ndarray:
     return np.array([fixed.get(row) for row in given], object)
 
 
-def _read(path: Path, reading: Reading, expect: Iterable[str]) -> Table:
-    return read_table(path, expect, reading.encoding, reading.separator, reading.sheet)
+def _read(path: Path, reading: Reading, expect: Iterable[str | None]) -> Table:
+    return read_table(path, filter(None, expect), reading.encoding, reading.separator, reading.sheet)
 
 
 def _unnamed(X: Any) -> pd.DataFrame:
@@ -147,7 +144,7 @@ def named_columns(table: Table, names: Iterable[str]) -> list[str]:
 
 def _from_table(data: Data, path: Path) -> Loaded:
     voters = () if isinstance(data.votes, bool) else data.votes
-    table = _read(path, data, filter(None, [data.label, data.group, data.weight, *voters, *data.ignore]))
+    table = _read(path, data, [data.label, data.group, data.weight, *voters, *data.ignore])
     label, group, weight = (name and table.find(name) for name in (data.label, data.group, data.weight))
     votes = [name for name in named_columns(table, voters) if name != label]
     roles = dict.fromkeys(named_columns(table, data.ignore), "ignored, as asked") | dict.fromkeys(votes, "votes")
@@ -163,7 +160,8 @@ def _from_table(data: Data, path: Path) -> Loaded:
         opinions[votes] = _without_gaps(table, opinions[votes], opinions[label] if label else [])
         loaded.y = np.array(opinions[label] if label else [_plurality(row) for row in opinions.to_numpy()], object)
         _check_classes(table.name, label or "votes", pd.Series(loaded.y).dropna(), data.exact_labels)
-        loaded.extras |= {"votes": opinions[votes]} if votes else {}
+    if votes:
+        loaded.extras["votes"] = opinions[votes]
     if group:
         loaded.extras["groups"] = group_codes(table.text(group))
     if weight:

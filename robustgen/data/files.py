@@ -167,19 +167,25 @@ def _decode(table: Table, path: Path, encoding: str | None) -> str:
         raise ValueError(f"{table.name} cannot be read as {name} text ({error}). Check --encoding.") from None
 
 
-def _split(table: Table, text: str, separator: str | None, wanted: set[str]) -> Iterator[list[str]]:
+def _dialect(text: str, wanted: set[str]) -> tuple[str, Any]:
+    """The separator, and how the csv module should treat quotation marks."""
+    sample = "\n".join(text[:100_000].replace("\0", "").splitlines()[:_TOP])
+    # Punctuation in free text can look more regular than the real separator, but will not yield the right header.
+    hits = {mark: _hits(re.split(f"[{mark}\n]", sample.replace('"', "")), wanted) for mark in ",;\t|"}
+    marks = [mark for mark in hits if hits[mark] == max(hits.values())]
+    if marks in ([","], [";"]):
+        return marks[0], csv.QUOTE_MINIMAL
+
     from clevercsv import Detector
 
-    quoting: Any = csv.QUOTE_MINIMAL
-    if separator is None:
-        sample = "\n".join(text[:100_000].replace("\0", "").splitlines()[:_TOP])
-        # Punctuation in free text can look more regular than the real separator, but will not yield the right header.
-        hits = {mark: _hits(re.split(f"[{mark}\n]", sample.replace('"', "")), wanted) for mark in ",;\t|"}
-        marks = [mark for mark in hits if hits[mark] == max(hits.values())]
-        dialect = Detector().detect(sample, delimiters=marks)
-        separator = (dialect and dialect.delimiter) or marks[0]
-        if dialect and separator == "\t" and '"' in sample and dialect.quotechar != '"':
-            quoting = csv.QUOTE_NONE  # Tab-separated corpora often hold bare quotation marks.
+    dialect = Detector().detect(sample, delimiters=marks)
+    separator = (dialect and dialect.delimiter) or marks[0]
+    bare = dialect and separator == "\t" and '"' in sample and dialect.quotechar != '"'  # As in many text corpora.
+    return separator, csv.QUOTE_NONE if bare else csv.QUOTE_MINIMAL
+
+
+def _split(table: Table, text: str, separator: str | None, wanted: set[str]) -> Iterator[list[str]]:
+    separator, quoting = (separator, csv.QUOTE_MINIMAL) if separator else _dialect(text, wanted)
     table.separator = separator = "\t" if separator in ("tab", r"\t") else separator
     if len(separator) != 1:
         raise ValueError(f"The separator must be one character or 'tab', not {separator!r}.")

@@ -84,7 +84,6 @@ def write_report(
         n_classes=len(model.classes_),
         n_flagged=len(flagged),
         n_unfamiliar=int(issues["unfamiliar"].sum()),
-        n_wrong=labelled["p_wrong"].sum(),
         truly_wrong=flagged["p_wrong"].sum(),
         noise_rate=float(model.noise_rate_),
         agreement=agreement(model),

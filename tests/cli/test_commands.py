@@ -141,6 +141,13 @@ def test_a_holdout_takes_whole_groups_and_scores_one_row_of_each():
     assert None not in y[held]
 
 
+def test_a_holdout_does_not_erase_a_class_silently():
+    data = Loaded(None, np.array([*"aaaaabbbbc"]), pd.DataFrame())
+    train, _ = _hold_out(data, 0.8, 0)
+    erased = sorted({*"abc"} - set(data.y[train]))
+    assert f"every row of class {', '.join(erased)}, which" in data.notes[-1]
+
+
 @pytest.mark.parametrize("names", [["TRUE", "FALSE"], ["1", "2"], ["-1", "1"], ["<b>", "né"]])
 def test_labels_come_back_as_typed_with_weights_groups_and_votes(tmp_path, names):
     table, codes = customers(120, 4)

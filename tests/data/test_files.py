@@ -108,6 +108,11 @@ def test_punctuation_in_text_is_not_the_separator(read):
     assert list(read("text,label\n" + "a;b;c;d,1\n" * 30).cells) == ["text", "label"]
 
 
+def test_bare_quotation_marks_in_tab_separated_text_are_kept(read):
+    table = read('text\tlabel\n"Yes, he said\ta\nfine\tb\na 5" disk\ta\n')
+    assert list(table.cells["text"]) == ['"Yes, he said', "fine", 'a 5" disk']
+
+
 def test_merged_cells_fill_their_rows(tmp_path):
     book = openpyxl.Workbook()
     for row in [["x", "label"], [1.234, "a"], [2, None], [3, "b"]]:

@@ -121,6 +121,8 @@ def _hold_out(data: Loaded, share: float | None, seed: int) -> tuple[np.ndarray,
     data.note(f"Held out {len(rows) - len(train):,} random rows.")
     if "groups" in data.extras:
         data.note(f"They are {len(held):,} whole groups, of which one row each is scored.")
+    if unseen := set(data.y[held]) - set(data.y[train]):
+        data.note(f"The hold-out took every row of class {few(sorted(unseen))}, which the model will never predict.")
     return train, held
 
 
