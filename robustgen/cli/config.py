@@ -26,7 +26,7 @@ Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolut
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
-class Section(BaseModel, extra="forbid", frozen=True, coerce_numbers_to_str=True, validate_default=True):
+class Section(BaseModel, extra="forbid", coerce_numbers_to_str=True, validate_default=True):
     """A group of settings. An unknown key is refused with the nearest known one, and an empty key is the default."""
 
     @model_validator(mode="before")

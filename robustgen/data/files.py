@@ -167,7 +167,7 @@ def _decode(table: Table, path: Path, encoding: str | None) -> str:
         raise ValueError(f"{table.name} cannot be read as {name} text ({error}). Check --encoding.") from None
 
 
-def _dialect(text: str, wanted: set[str]) -> tuple[str, Any]:
+def _dialect(text: str, wanted: set[str]) -> tuple[str, int]:
     """The separator, and how the csv module should treat quotation marks."""
     sample = "\n".join(text[:100_000].replace("\0", "").splitlines()[:_TOP])
     # Punctuation in free text can look more regular than the real separator, but will not yield the right header.
@@ -185,7 +185,9 @@ def _dialect(text: str, wanted: set[str]) -> tuple[str, Any]:
 
 
 def _split(table: Table, text: str, separator: str | None, wanted: set[str]) -> Iterator[list[str]]:
-    separator, quoting = (separator, csv.QUOTE_MINIMAL) if separator else _dialect(text, wanted)
+    quoting: Any = csv.QUOTE_MINIMAL
+    if separator is None:
+        separator, quoting = _dialect(text, wanted)
     table.separator = separator = "\t" if separator in ("tab", r"\t") else separator
     if len(separator) != 1:
         raise ValueError(f"The separator must be one character or 'tab', not {separator!r}.")

@@ -92,8 +92,8 @@ def _from_npz(path: str, label: str | None) -> Split:
     with np.load(path) as arrays:
         X = pick(arrays, path, "X", "X_train")
         y = pick(arrays, path, *([label] if label else ["y", "y_train", "y_noisy"]))
-        test = (arrays["X_test"], pick(arrays, path, "y_test")) if "X_test" in arrays else (None, None)
-        return Split(X, y, *test, arrays.get("y_true"), arrays.get("votes"))
+        X_test, y_test = (arrays["X_test"], pick(arrays, path, "y_test")) if "X_test" in arrays else (None, None)
+        return Split(X, y, X_test, y_test, arrays.get("y_true"), arrays.get("votes"))
 
 
 def _from_torchvision(name: str, root: Path, train: bool, download: bool, label: str | None) -> tuple[Any, np.ndarray]:
