@@ -7,13 +7,7 @@ from scipy.spatial.distance import pdist
 class FourierFeatures:
     """Random Fourier features of a blend of Gaussian kernels. Every row maps to a vector of length exactly 1.
 
-    Parameters
-    ----------
-    rows : array, shaped (n, d)
-        The bandwidths run from the tenth percentile of the distances between these rows up to their median.
-    width : int
-        The number of features, an even one.
-    rng : numpy.random.Generator
+    The bandwidths run from the tenth percentile of the distances between `rows` up to their median. `width` is even.
     """
 
     def __init__(self, rows: np.ndarray, width: int, rng: np.random.Generator) -> None:

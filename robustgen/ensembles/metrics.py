@@ -7,6 +7,8 @@ import torch
 from scipy import linalg
 from sklearn.utils import check_array
 
+from robustgen.distances import in_column_order
+
 KERNELS = 5000  # A density estimate keeps at most this many points, so its cost is linear in the rows scored.
 
 
@@ -17,7 +19,7 @@ class Likelihoods(NamedTuple):
     quality: float
 
 
-def likelihoods(real: Any, generated: Any, random_state: int = 0) -> Likelihoods:
+def likelihoods(real: Any, generated: Any) -> Likelihoods:
     """Score each sample under a Gaussian kernel density estimate of the other.
 
     `coverage`, of the real rows under the generated density, falls when modes are missing. `quality`, the reverse,
@@ -32,7 +34,7 @@ def likelihoods(real: Any, generated: Any, random_state: int = 0) -> Likelihoods
     True
     """
     a, b = map(torch.tensor, _pair(real, generated))
-    rng = np.random.default_rng(random_state)
+    rng = np.random.default_rng(0)
     return Likelihoods(_cross_validated(b, a, rng), _cross_validated(a, b, rng))
 
 
@@ -69,6 +71,7 @@ def frechet_distance(real: Any, generated: Any) -> float:
 
 
 def _pair(real: Any, generated: Any) -> tuple[np.ndarray, np.ndarray]:
+    generated = in_column_order(real, generated)
     a, b = (check_array(np.reshape(x, (len(x), -1)), dtype=np.float64, ensure_min_samples=2) for x in (real, generated))
     if a.shape[1] != b.shape[1]:
         raise ValueError(f"The real rows have {a.shape[1]} values each, but the generated rows have {b.shape[1]}.")

@@ -104,12 +104,7 @@ def _reach(matrix: np.ndarray, change: np.ndarray) -> float:
 def boosting_weights(ratios: np.ndarray, share: float) -> np.ndarray:
     """AdaGAN's weights on the data: ``(λ − (1 − β)·r)₊ / (Nβ)``, with λ such that they sum to 1.
 
-    Parameters
-    ----------
-    ratios : array, shaped (N,)
-        r, the density of the current mixture over that of the data, at each row.
-    share : float
-        β, the weight that the next component will get.
+    `ratios` holds r, the mixture's density over the data's at each row, and `share` is β, the next component's weight.
 
     Examples
     --------

@@ -5,6 +5,7 @@ import math
 import os
 import time
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, Self
 
@@ -25,10 +26,11 @@ from robustgen.data.augment import augment
 from robustgen.data.encoding import fit_encoder
 from robustgen.distances import DISTANCES
 from robustgen.engine import Pace, Runtime, train
+from robustgen.engine.turns import Draw
 from robustgen.estimators.classifier import RobustClassifier
-from robustgen.estimators.gan import one_hot
+from robustgen.estimators.gan import weighted_draw
 from robustgen.estimators.runtime import runtime_for
-from robustgen.estimators.shift import MAX_ROWS, collapse, measure_shift
+from robustgen.estimators.shift import MAX_ROWS, SIGNIFICANT, collapse, measure_shift
 from robustgen.estimators.storage import Saveable
 from robustgen.estimators.targets import codes_of
 from robustgen.estimators.teacher import Teacher
@@ -37,9 +39,11 @@ from robustgen.networks.dense import DenseCritic
 
 MIN_TARGET_ROWS = 10
 MAX_TARGET_ROWS = 20_000  # More are subsampled, since finding neighbours takes quadratic time.
+MAX_TARGET_CELLS = 250_000_000  # 1 GB.
 
 
 @storable
+@dataclass(eq=False, repr=False)
 class ADDAClassifier(Saveable, ClassifierMixin, BaseEstimator):
     """Adversarial discriminative domain adaptation (Tzeng et al., 2017), after a robust fit to the source.
 
@@ -58,10 +62,8 @@ class ADDAClassifier(Saveable, ClassifierMixin, BaseEstimator):
         The settings of the first stage. Its device, time, checkpoint and seed are replaced by those given here.
     steps : int or "auto"
         Of the adaptation, and of the first stage unless `source` is given.
-    max_time : float, optional
-        Seconds for both stages.
-    device, checkpoint, verbose, random_state
-        As for `RobustClassifier`.
+    max_time, device, checkpoint, verbose, random_state
+        As for `RobustClassifier`, over both stages.
 
     Attributes
     ----------
@@ -83,27 +85,22 @@ class ADDAClassifier(Saveable, ClassifierMixin, BaseEstimator):
     (True, True)
     """
 
-    def __init__(
-        self,
-        distance: str = "js",
-        *,
-        self_training: bool = True,
-        rescale: bool = True,
-        source: RobustClassifier | None = None,
-        steps: int | str = "auto",
-        max_time: float | None = None,
-        device: str = "auto",
-        checkpoint: str | os.PathLike[str] | None = None,
-        verbose: bool | str = "auto",
-        random_state: Any = 0,
-    ) -> None:
-        self.distance, self.self_training, self.rescale, self.source = distance, self_training, rescale, source
-        self.steps, self.max_time, self.device = steps, max_time, device
-        self.checkpoint, self.verbose, self.random_state = checkpoint, verbose, random_state
+    distance: str = "js"
+    _: KW_ONLY
+    self_training: bool = True
+    rescale: bool = True
+    source: RobustClassifier | None = None
+    steps: int | str = "auto"
+    max_time: float | None = None
+    device: str = "auto"
+    checkpoint: str | os.PathLike[str] | None = None
+    verbose: bool | str = "auto"
+    random_state: Any = 0
 
     def __sklearn_tags__(self) -> Tags:
         return RobustClassifier().__sklearn_tags__()
 
+    @torch.inference_mode(False)
     def fit(self, X: Any, y: Any = None, X_target: Any = None) -> Self:
         """Learn from the labelled source `X`, `y` and the unlabelled `X_target`, which has the same form as `X`."""
         if self.distance not in DISTANCES:
@@ -120,11 +117,10 @@ class ADDAClassifier(Saveable, ClassifierMixin, BaseEstimator):
         source.set_params(max_time=self.max_time and self.max_time / 2, **{key: getattr(self, key) for key in shared})
         source.fit(X, y)
         if X_target is None:
-            warnings.warn("No X_target was given, so this is the source model.", stacklevel=2)
-            fitted: tuple[Any, Any, list[Any]] = source.encoder_, source.network_, []
+            warnings.warn("No X_target was given, so this is the source model.", stacklevel=3)
+            self.encoder_, self.network_, history = source.encoder_, source.network_, []
         else:
-            fitted = self._adapt(source, X, X_target, time.perf_counter() - started)
-        self.encoder_, self.network_, history = fitted
+            self.encoder_, self.network_, history = self._adapt(source, X, X_target, time.perf_counter() - started)
         self.source_model_, self.classes_ = source, source.classes_
         self.adapted_, self.rescaled_ = self.network_ is not source.network_, self.encoder_ is not source.encoder_
         self.history_ = source.history_ + [row | {"step": row["step"] + source.history_[-1]["step"]} for row in history]
@@ -165,37 +161,35 @@ class ADDAClassifier(Saveable, ClassifierMixin, BaseEstimator):
 
     def _adapt(self, source: RobustClassifier, X: Any, X_target: Any, spent: float) -> tuple[Any, Any, list[Any]]:
         """The encoder, the network and the history of the second stage."""
-        rows, target = source.encode(X), source.encoder_.read(X_target)
+        rows, network = source.encode(X), source.network_
         codes = codes_of(source.label_issues_["suggested"].to_numpy(), source.classes_)
-        runtime = runtime_for(self, rows, codes, target)
+        runtime = runtime_for(self, rows, codes, source.encoder_.read(X_target))
         runtime.started, runtime.deadline = runtime.started - spent, runtime.deadline - spent
-        encoder, shares, explained = measure_shift(source, X, codes, X_target, self.rescale, runtime.seed_for("shift"))
+        encoder, shares, misfit, _ = measure_shift(source, X, codes, X_target, self.rescale, runtime.seed_for("shift"))
         if encoder is not source.encoder_:
             message = "X_target seems to be in other units than X, so it is converted. rescale=False prevents that."
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=4)
 
-        rng = np.random.default_rng(runtime.seed_for("rows"))
-        plain = encoder.read(X_target)[torch.tensor(rng.permutation(len(target))[: _capacity(target)])]
-        target = source.geometry_.stretch(plain)
-        network: Any = source.network_
-        kind, width = DISTANCES[self.distance], network.features(target[:1]).shape[1]
-        with seeded(runtime.seed_for("networks")):
-            critic = DenseCritic((width,), len(shares) * self.self_training, kind.width)
-        game = ADDAGame(network, kind(critic))
-        before = runtime.evaluate(game.to(runtime.device).source, target).softmax(1).numpy()
+        rng, everything = np.random.default_rng(runtime.seed_for("rows")), encoder.read(X_target)
+        capacity = min(MAX_TARGET_ROWS, MAX_TARGET_CELLS // math.prod(encoder.shape))
+        plain = everything[torch.tensor(rng.permutation(len(everything))[:capacity])]
+        target, game = source.geometry_.stretch(plain), self._game(network, rows[:1], len(shares), runtime)
+        before = runtime.evaluate(game.source, target).softmax(1).numpy()
         # Source rows count in the target's class shares; otherwise alignment would have to mix classes.
         weights = shares[codes] / np.bincount(codes)[codes]
-        usual = np.average(source.pred_probs_.max(1), weights=weights)
-        if self.self_training and explained and before.max(1).mean() > usual - 0.03:
-            return encoder, source.network_, []  # Nothing is left to adapt to, and guessed labels could only harm.
+        usual_confidence = np.average(source.pred_probs_.max(1), weights=weights)
+        if self.self_training and misfit < SIGNIFICANT and before.max(1).mean() > usual_confidence - 0.03:
+            return encoder, network, []  # Nothing is left to adapt to, and guessed labels could only harm.
         teacher = Teacher(target, shares, runtime) if self.self_training else None
         if teacher is not None and plain.ndim == 2:
             given = codes_of(source.label_issues_["given"].to_numpy(), source.classes_)
             some = rng.permutation(np.flatnonzero(given >= 0))[:MAX_ROWS]
             known = source.encoder_.read(X)[torch.tensor(some)]
             teacher.from_table(plain, before, known, source.pred_probs_[some], given[some])
+
+        draw_source = weighted_draw(rows, weights, codes if self.self_training else None, len(shares), runtime)
         try:
-            history = self._play(game, rows, codes, weights, target, teacher, runtime)
+            history = self._play(game, draw_source, runtime.holds(rows), target, teacher, runtime)
             problem = collapse(runtime.evaluate(game.target, target).argmax(1).numpy(), before.argmax(1), shares)
         except FloatingPointError:
             history, problem = [], "its loss diverged"
@@ -203,42 +197,38 @@ class ADDAClassifier(Saveable, ClassifierMixin, BaseEstimator):
             return encoder, game.target.cpu(), history
         also = collapse(before.argmax(1), before.argmax(1), shares)
         message = f"Adaptation failed: {problem}. The source's network is used instead"
-        warnings.warn(message + (f", although {also}." if also else "."), stacklevel=3)
-        return encoder, source.network_, history
+        warnings.warn(message + (f", although {also}." if also else "."), stacklevel=4)
+        return encoder, network, history
+
+    def _game(self, network: Any, example: Tensor, n_classes: int, runtime: Runtime) -> ADDAGame:
+        kind, shape = DISTANCES[self.distance], network.features(example).shape[1:]
+        with seeded(runtime.seed_for("networks")):
+            critic = DenseCritic(shape, n_classes if self.self_training else 0, kind.width)
+        return ADDAGame(network, kind(critic)).to(runtime.device)
 
     def _play(
-        self,
-        game: ADDAGame,
-        rows: Rows,
-        codes: np.ndarray,
-        weights: np.ndarray,
-        target: Rows,
-        teacher: Teacher | None,
-        runtime: Runtime,
+        self, game: ADDAGame, draw_source: Draw, static: bool, target: Rows, teacher: Teacher | None, runtime: Runtime
     ) -> list[dict[str, Any]]:
-        images, rows_there, target_there = len(rows.shape) > 2, runtime.place(rows), runtime.place(target)
-        cumulative, truth = (torch.tensor(values, device=runtime.device) for values in (weights.cumsum(), codes))
+        images, placed = len(target.shape) > 2, runtime.place(target)
 
-        def draw(rng: Random, n: int) -> tuple[Sample, Sample]:
-            i, j = rng.weighted(cumulative, n), rng.integers(len(target), n)
-            pair: list[Tensor] = [rows_there[i], target_there[j]]
-            if teacher is None:
-                return Sample(pair[0]), Sample(pair[1])
-            pair = [_retoned(augment(x, rng, 2.0), rng) for x in pair] if images else pair
-            return Sample(pair[0], one_hot(truth[i], teacher.labels.shape[1])), Sample(pair[1], teacher.labels[j])
+        def draw(rng: Random, n: int) -> list[Sample]:
+            source, index = draw_source(rng, n), rng.integers(len(placed), n)
+            pair = [source, Sample(placed[index], None if teacher is None else teacher.labels[index])]
+            if images and self.self_training:
+                return [Sample(_retoned(augment(x, rng, 2.0), rng), labels) for x, labels in pair]
+            return pair
 
-        if teacher is None:
+        if self.self_training:
+            pace = Pace(5e-3 if images else 2e-3, 64, weight_decay=0.05, warmup=0.05, cooldown=0.5, average=0.05)
+            steps = round((2000 if images else 400) * math.sqrt(max(len(target), 500) / 2000))
+        else:
             # The other distances keep pulling after the domains overlap, which tears a convolutional encoder.
             rate = 2e-5 if images and self.distance != "js" else 1e-4
-            pace, steps = Pace(rate, 64, (0.5, 0.99), warmup=0.05, cooldown=0.5, average=0.05), 500.0
-        else:
-            pace = Pace(5e-3 if images else 2e-3, 64, weight_decay=0.05, warmup=0.05, cooldown=0.5, average=0.05)
-            steps = (2000 if images else 400) * math.sqrt(max(len(target), 500) / 2000)
-        paces = {"critic": Pace(1e-3, 64, (0.5, 0.99), every=1 if teacher is None else 4), "encoder": pace}
+            pace, steps = Pace(rate, 64, (0.5, 0.99), warmup=0.05, cooldown=0.5, average=0.05), 500
+        paces = {"critic": Pace(1e-3, 64, (0.5, 0.99), every=4 if self.self_training else 1), "encoder": pace}
         hooks = [teacher] if teacher is not None and images else []
-        length = round(steps) if self.steps == "auto" else int(self.steps)
-        static = runtime.holds(rows) and runtime.holds(target)
-        return train(game, draw, paces, length, runtime, stage="adapt", callbacks=hooks, time_share=0.95, static=static)
+        steps, static = steps if self.steps == "auto" else int(self.steps), static and runtime.holds(target)
+        return train(game, draw, paces, steps, runtime, stage="adapt", callbacks=hooks, time_share=0.95, static=static)
 
 
 def _retoned(images: Tensor, rng: Random) -> Tensor:
@@ -246,8 +236,3 @@ def _retoned(images: Tensor, rng: Random) -> Tensor:
     low, high = images.amin((1, 2, 3), keepdim=True), images.amax((1, 2, 3), keepdim=True)
     gamma = (1.4 * rng.uniform(len(images), 1, 1, 1) - 0.7).exp()
     return low.lerp(high, ((images - low) / (high - low + 1e-6)) ** gamma)
-
-
-def _capacity(rows: Rows) -> int:
-    """How many target rows to adapt on, within 1 GB."""
-    return min(MAX_TARGET_ROWS, 250_000_000 // math.prod(rows.shape[1:]))

@@ -4,12 +4,13 @@ import inspect
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted
@@ -23,6 +24,7 @@ from robustgen.core.random import Random
 from robustgen.core.stored import storable
 from robustgen.data.encoding import fit_encoder
 from robustgen.data.rows import gather
+from robustgen.distances import in_column_order
 from robustgen.ensembles import FourierFeatures, boosting_weights, smallest_norm
 from robustgen.estimators.gan import GAN, discriminate
 from robustgen.estimators.runtime import runtime_for
@@ -63,37 +65,40 @@ class _Mixture(Saveable, BaseEstimator):
 
 
 @storable
+@dataclass(eq=False, repr=False, kw_only=True)
 class EDGAN(_Mixture):
     """The mixture that `edgan` returns, which describes its arguments and attributes."""
 
-    def __init__(
-        self, *, max_norm: float | None = None, delta: float = 0.05, n_samples: int = 10_000, random_state: Any = 0
-    ) -> None:
-        self.max_norm, self.delta, self.n_samples, self.random_state = max_norm, delta, n_samples, random_state
+    max_norm: float | None = None
+    delta: float = 0.05
+    n_samples: int = 10_000
+    random_state: Any = 0
 
     def fit(self, real: Any, generators: Sequence[Any], features: Any = None) -> Self:
         """Find the weights."""
         check_scalar(self.n_samples, "n_samples", Integral, min_val=1)
-        if isinstance(generators, pd.DataFrame) or getattr(generators, "ndim", 3) < 3 or not len(generators):
+        listed = isinstance(generators, list | tuple) or getattr(generators, "ndim", 0) > 2
+        if not listed or not len(generators):
             raise ValueError("generators must be a list of one or more samples or generators.")
         if (max_norm := self.max_norm) is not None:
             check_scalar(max_norm, "max_norm", Real, min_val=0, max_val=math.inf, include_boundaries="neither")
         chance, real = check_random_state(self.random_state), _rows(real)
-        samples = [_rows(g) if _is_sample(g) else _draw(g, self.n_samples, chance) for g in generators]
-        samples = [_like(real, rows) for rows in samples]
+        samples = [_like(real, g if _is_sample(g) else _draw(g, self.n_samples, chance)) for g in generators]
         kept = [GivenSample(rows) if _is_sample(g) else g for g, rows in zip(generators, samples, strict=True)]
+        if features is None and isinstance(real, pd.DataFrame) and not real.dtypes.map(is_numeric_dtype).all():
+            raise ValueError("Only columns of numbers have moments. For this table, pass features='fourier'.")
         if isinstance(features, str):
             real, features = _built_in(features, real, chance)
             max_norm = max_norm or 1.0
 
         real = embed(features, real)
-        if 8 * len(samples) * (width := real.shape[1]) ** 2 > MAX_BYTES:
+        if 8 * len(samples) * real.shape[1] ** 2 > MAX_BYTES:
             raise ValueError(
-                f"{len(samples)} generators on {width:,} features are past the limit of {MAX_BYTES / 1e9:g} GB for "
-                "their moments. Pass features='fourier', or a narrower embedding."
+                f"{len(samples)} generators on {real.shape[1]:,} features are past the limit of {MAX_BYTES / 1e9:g} GB "
+                "for their moments. Pass features='fourier', or a narrower embedding."
             )
         samples = [embed(features, rows) for rows in samples]
-        differences = np.empty((len(samples), width, width))
+        differences = np.empty((len(samples), real.shape[1], real.shape[1]))
         for difference, rows in zip(differences, samples, strict=True):
             difference[:] = _moment(rows, max_norm)
         differences -= _moment(real, max_norm)
@@ -157,13 +162,8 @@ class AdaGAN(_Mixture):
     gan : GAN, optional
         The pattern of every component, by default ``GAN("js", candidates=1)``. Its steps and time limit apply to each.
     n_components : int
+        How many `generators_` to train. Their `weights` are equal, since component t joins with the share ``1/t``.
     random_state : int, RandomState or None
-
-    Attributes
-    ----------
-    generators_ : list of GAN
-    weights : ndarray
-        Equal, since component t joins with the share ``1/t``.
 
     Examples
     --------
@@ -217,10 +217,7 @@ def _rows(rows: Any) -> Any:
 
 def _like(real: Any, rows: Any) -> Any:
     """`rows`, checked against the shape of `real`, with named columns in its order."""
-    named = isinstance(real, pd.DataFrame) and isinstance(rows, pd.DataFrame)
-    if named and (missing := real.columns.difference(rows.columns).tolist()):
-        raise ValueError(f"A generated sample lacks the columns {missing[:10]}.")
-    rows = rows[real.columns] if named else rows
+    rows = in_column_order(real, _rows(rows))
     if rows.shape[1:] != real.shape[1:]:
         raise ValueError(f"A real row has shape {real.shape[1:]}, but a generated one has {rows.shape[1:]}.")
     return rows
@@ -238,9 +235,8 @@ def _built_in(name: str, real: Any, chance: np.random.RandomState) -> tuple[Any,
         raise ValueError(f"The built-in features are 'fourier', not {name!r}.")
     if len(real) < 20:
         raise ValueError(f"features='fourier' needs at least 20 real rows, got {len(real)}.")
-    spent, rest = (
-        real.take(part, axis=0) for part in np.split(chance.permutation(len(real)), [min(500, len(real) // 5)])
-    )
+    order, n_spent = chance.permutation(len(real)), min(500, len(real) // 5)
+    spent, rest = real.take(order[:n_spent], axis=0), real.take(order[n_spent:], axis=0)
     encoder = fit_encoder(spent, backbone=None)
 
     def encode(rows: Any) -> np.ndarray:

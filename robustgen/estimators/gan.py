@@ -2,6 +2,9 @@
 
 import math
 import os
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -10,9 +13,9 @@ import pandas as pd
 import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state, check_scalar
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 from torch import Tensor, nn
+from torch.nn.functional import one_hot
 
 from robustgen.ball.scored import class_codes
 from robustgen.core.game import Sample
@@ -26,11 +29,11 @@ from robustgen.engine import Pace, Runtime, train
 from robustgen.engine.turns import Draw
 from robustgen.estimators.runtime import runtime_for
 from robustgen.estimators.storage import Saveable
+from robustgen.estimators.targets import as_labels, classes_of
 from robustgen.games.gan import Comparison, GANGame
-from robustgen.networks import generative
 from robustgen.networks.dense import DenseCritic
+from robustgen.networks.generative import NETWORKS, ConvCritic, ConvGenerator, DenseGenerator, Generator, WaveCritic
 
-CRITICS = {"paper": generative.PAPER_CRITIC, "paper-deep": generative.PAPER_DEEP_CRITIC}
 DEFAULTS: dict[str, dict[str, Any]] = {
     "table": {"steps": 3000, "batch_size": 256, "rates": (1e-3, 1e-3), "candidates": 8},
     "image": {"steps": 8000, "batch_size": 64, "rates": (1e-3, 2e-3), "candidates": 1},
@@ -43,6 +46,7 @@ MARGIN = 0.25  # Room around a table's range, so that its extremes do not lie wh
 
 
 @storable
+@dataclass(eq=False, repr=False)
 class GAN(Saveable, BaseEstimator):
     """A generative adversarial network. With the default distance it is the DGAN of Adlam et al. (2019).
 
@@ -58,26 +62,16 @@ class GAN(Saveable, BaseEstimator):
     networks : {"auto", "paper", "paper-deep"}
         For images: small networks that suit a CPU, or those of the paper's Table 6 for CIFAR or for CelebA.
     candidates : int or "auto"
-        Our extension. A discriminator, trained last, chooses each sampled row among this many in proportion to the
-        data's density over the generator's. 1 gives the generator's own rows; "auto" is 1 for images or with
-        `maxent`, and otherwise 8.
+        Our extension: a discriminator chooses each sampled row among this many. 1 gives the generator's own rows.
     batch_size, steps : int or "auto"
     rates : (float, float) or "auto"
         The learning rates of the generator and the critic.
-    max_time : float, optional
-        Seconds after which training ends; the schedule shortens to fit.
-    device : str
-    checkpoint : path, optional
-        A folder in which to keep the state of training, and from which to resume.
-    verbose : bool or "auto"
-    random_state : int, RandomState or None
+    max_time, device, checkpoint, verbose, random_state
+        As for `RobustClassifier`.
 
     Attributes
     ----------
-    generator_ : torch module
-    judge_ : torch module or None
-        The discriminator that chooses among `candidates`.
-    encoder_ : Encoder
+    generator_, judge_ : torch modules; the second chooses among `candidates`, or is None
     classes_, class_shares_ : ndarray, or None if there were no labels
     history_ : list of dicts
 
@@ -88,29 +82,23 @@ class GAN(Saveable, BaseEstimator):
     (10, 3)
     """
 
-    def __init__(
-        self,
-        distance: str = "discrepancy",
-        *,
-        maxent: float = 0.0,
-        penalty: float | str = "auto",
-        clip: float | None = None,
-        networks: str = "auto",
-        candidates: int | str = "auto",
-        batch_size: int | str = "auto",
-        rates: tuple[float, float] | str = "auto",
-        steps: int | str = "auto",
-        max_time: float | None = None,
-        device: str = "auto",
-        checkpoint: str | os.PathLike[str] | None = None,
-        verbose: bool | str = "auto",
-        random_state: Any = 0,
-    ) -> None:
-        self.distance, self.maxent, self.penalty, self.clip, self.networks = distance, maxent, penalty, clip, networks
-        self.candidates, self.batch_size, self.rates, self.steps = candidates, batch_size, rates, steps
-        self.max_time, self.device, self.checkpoint = max_time, device, checkpoint
-        self.verbose, self.random_state = verbose, random_state
+    distance: str = "discrepancy"
+    _: KW_ONLY
+    maxent: float = 0.0
+    penalty: float | str = "auto"
+    clip: float | None = None
+    networks: str = "auto"
+    candidates: int | str = "auto"
+    batch_size: int | str = "auto"
+    rates: tuple[float, float] | str = "auto"
+    steps: int | str = "auto"
+    max_time: float | None = None
+    device: str = "auto"
+    checkpoint: str | os.PathLike[str] | None = None
+    verbose: bool | str = "auto"
+    random_state: Any = 0
 
+    @torch.inference_mode(False)
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the distribution of the rows or images `X` or, given class labels `y`, that of each class."""
         self._check()
@@ -122,35 +110,25 @@ class GAN(Saveable, BaseEstimator):
         encoder.inverse(rows[:1])  # Refuse now what could not be sampled later.
         weights = np.ones(len(rows)) if weights is None else weights
         classes, codes = (None, None) if y is None else _classes(y, len(rows))
-        kind = "image" if encoder.kind == "image" else "table"
-        defaults = DEFAULTS[kind] | ({"candidates": 1} if self.maxent else {})
-        settings: dict[str, Any] = defaults | {
-            name: getattr(self, name) for name in defaults if getattr(self, name) != "auto"
-        }
+        n_classes = 0 if classes is None else len(classes)
+        defaults = DEFAULTS[encoder.kind] | ({"candidates": 1} if self.maxent else {})
+        settings = defaults | {name: getattr(self, name) for name in defaults if getattr(self, name) != "auto"}
 
         runtime = runtime_for(self, rows, codes, weights)
-        extent = _extent(rows, np.flatnonzero(weights), kind)
-        n_classes = 0 if classes is None else len(classes)
+        extent = _extent(rows, np.flatnonzero(weights))
         with seeded(runtime.seed_for("networks")):
-            game = self._game(kind, extent, n_classes)
-        placed, cumulative = runtime.place(rows), torch.tensor(weights.cumsum(), device=runtime.device)
-        labels = None if codes is None else torch.tensor(codes, device=runtime.device)
-
-        def draw(rng: Random, n: int) -> Sample:
-            index = rng.weighted(cumulative, n)
-            return Sample(placed[index], None if labels is None else one_hot(labels[index], n_classes))
-
-        common: dict[str, Any] = {"batch_size": settings["batch_size"], "betas": (0.0, 0.99), "cooldown": 0.5}
-        critic = Pace(settings["rates"][1], repeats=5 if self.clip else 1, **common)
-        paces = {"critic": critic, "witness": critic, "generator": Pace(settings["rates"][0], average=0.05, **common)}
-        steps, static, candidates = settings["steps"], runtime.holds(rows), settings["candidates"]
-        hooks = [game.relax]
+            game = self._game(encoder.kind, extent, n_classes)
+        generator = Pace(settings["rates"][0], settings["batch_size"], (0.0, 0.99), cooldown=0.5, average=0.05)
+        critic = replace(generator, rate=settings["rates"][1], repeats=5 if self.clip else 1, average=0.0)
+        paces = {"critic": critic, "witness": critic, "generator": generator}
+        draw, static = weighted_draw(rows, weights, codes, n_classes, runtime), runtime.holds(rows)
+        steps, candidates, hooks = settings["steps"], settings["candidates"], [game.relax]
         history = train(game, draw, paces, steps, runtime, stage="gan", callbacks=hooks, time_share=0.9, static=static)
 
+        @torch.no_grad()
         def pair(rng: Random, n: int) -> tuple[Sample, Sample]:
-            with torch.no_grad():
-                real = draw(rng, n)
-                return real, game.imitate(real, rng)
+            real = draw(rng, n)
+            return real, game.imitate(real, rng)
 
         self.judge_ = discriminate(pair, encoder.shape, n_classes, steps, runtime).cpu() if candidates > 1 else None
         self.generator_, self.encoder_, self.extent_, self.history_ = game.generator.cpu(), encoder, extent, history
@@ -161,13 +139,8 @@ class GAN(Saveable, BaseEstimator):
     def sample(self, n: int = 1, y: Any = None, random_state: Any = None) -> Any:
         """Draw `n` rows, in the form and units of the training data.
 
-        Parameters
-        ----------
-        n : int
-        y : a label, or an array of `n` labels, optional
-            For a model fitted with labels, the class of each row. By default they follow the training shares.
-        random_state : int or RandomState, optional
-            By default the model's own seed, so that repeating a call repeats its rows.
+        For a model fitted with labels, `y` is one class or that of each row; by default they follow the training
+        shares. Without a `random_state`, repeating a call repeats its rows.
         """
         check_is_fitted(self)
         check_scalar(n, "n", Integral, min_val=1)
@@ -176,7 +149,7 @@ class GAN(Saveable, BaseEstimator):
         rng, parts = Random(int(chance.randint(2**31))), []
         size = max(16, 2**16 // max(16, self.extent_[0].numel()))
         for start in range(0, n, size):
-            labels = None if codes is None else one_hot(codes[start : start + size], len(self.class_shares_))
+            labels = None if codes is None else one_hot(codes[start : start + size], len(self.class_shares_)).float()
             parts.append(self._generate(min(size, n - start), labels, rng).clamp(*self.extent_))
         return self.encoder_.inverse(torch.cat(parts))
 
@@ -204,13 +177,13 @@ class GAN(Saveable, BaseEstimator):
         return torch.tensor(codes)
 
     def _check(self) -> None:
-        for name, options in (("distance", [*DISTANCES]), ("networks", ["auto", *CRITICS])):
+        for name, options in (("distance", [*DISTANCES]), ("networks", [*NETWORKS])):
             if getattr(self, name) not in options:
                 raise ValueError(f"{name} must be one of {options}, got {getattr(self, name)!r}.")
         check_scalar(self.maxent, "maxent", Real, min_val=0, max_val=math.inf, include_boundaries="left")
         for name, least in {"penalty": 0, "candidates": 1, "batch_size": 2, "steps": 1}.items():
             if getattr(self, name) != "auto":
-                check_scalar(getattr(self, name), name, Integral if least else Real, min_val=least)
+                check_scalar(getattr(self, name), name, Real if name == "penalty" else Integral, min_val=least)
         if self.clip is not None:
             check_scalar(self.clip, "clip", Real, min_val=0, include_boundaries="neither")
             if self.penalty not in ("auto", 0):
@@ -221,57 +194,61 @@ class GAN(Saveable, BaseEstimator):
             raise ValueError(f"rates must be two positive numbers, for generator and critic; got {self.rates!r}.")
 
     def _game(self, kind: str, extent: Tensor, n_classes: int) -> GANGame:
-        shape, paper, measure = tuple(extent.shape[1:]), self.networks != "auto", DISTANCES[self.distance]
-        if paper and kind != "image":
+        shape, measure = tuple(extent.shape[1:]), DISTANCES[self.distance]
+        if self.networks != "auto" and kind != "image":
             raise ValueError(f"networks={self.networks!r} is convolutional, so X must hold images.")
         usual = 0.0 if self.clip else PENALTIES[kind][self.distance]
         penalty = usual if self.penalty == "auto" else float(self.penalty)
-
-        def critic(width: int) -> nn.Module:
-            if kind == "table":  # A clipped critic would spend its whole slope on the waves.
-                return (DenseCritic if self.clip else generative.WaveCritic)(shape, n_classes, width)
-            layers = {"layers": CRITICS[self.networks]} if paper else {}
-            return generative.ConvCritic(shape, n_classes, width, batch_norm=not penalty, **layers)
-
         low, high = extent
-        generator: generative.Generator
+        generator: Generator
+        critic: Callable[..., nn.Module]
         if kind == "table":
-            generator = generative.DenseGenerator(shape, n_classes, 16)
-            generator.within(low.lerp(high, -MARGIN), high.lerp(low, -MARGIN))
+            generator = DenseGenerator(shape, n_classes, 16).within(low.lerp(high, -MARGIN), high.lerp(low, -MARGIN))
+            critic = DenseCritic if self.clip else WaveCritic  # Clipped, it would spend its whole slope on the waves.
         else:
-            generator = generative.ConvGenerator(shape, n_classes, width=64 if paper else 16).within(low, high)
+            width, layers = NETWORKS[self.networks]
+            generator = ConvGenerator(shape, n_classes, width=width).within(low, high)
+            critic = partial(ConvCritic, layers=layers, batch_norm=not penalty)
         distance: Distance
         if measure is Wasserstein:
-            distance, smoothing = Wasserstein(critic(1), self.clip, penalty), 0.0
+            distance, smoothing = Wasserstein(critic(shape, n_classes), self.clip, penalty), 0.0
         else:
-            distance, smoothing = measure(critic(measure.width), self.clip), penalty
-        return GANGame(generator, distance, smoothing, self.maxent, critic(1) if self.maxent else None)
+            distance, smoothing = measure(critic(shape, n_classes, measure.width), self.clip), penalty
+        return GANGame(generator, distance, smoothing, self.maxent, critic(shape, n_classes) if self.maxent else None)
+
+
+def weighted_draw(rows: Rows, weights: np.ndarray, codes: np.ndarray | None, n_classes: int, runtime: Runtime) -> Draw:
+    """Draws a `Sample` of `rows` in proportion to their `weights`, with labels if there are class `codes`."""
+    placed, cumulative = runtime.place(rows), torch.tensor(weights.cumsum(), device=runtime.device)
+    labels = None if codes is None else torch.tensor(codes, device=runtime.device)
+
+    def draw(rng: Random, n: int) -> Sample:
+        index = rng.weighted(cumulative, n)
+        return Sample(placed[index], None if labels is None else one_hot(labels[index], n_classes).float())
+
+    return draw
 
 
 def discriminate(draw: Draw, shape: tuple[int, ...], n_classes: int, gan_steps: int, runtime: Runtime) -> nn.Module:
     """Fit the log density ratio of the first to the second of the two samples that `draw` returns."""
+    network, batch_size = (ConvCritic, 64) if len(shape) > 1 else (WaveCritic, 256)
     with seeded(runtime.seed_for("judge")):
-        judge = (generative.ConvCritic if len(shape) > 1 else generative.WaveCritic)(tuple(shape), n_classes)
-    paces = {"critic": Pace(5e-3, 256 if len(shape) == 1 else 64, cooldown=0.5)}
+        judge = network(shape, n_classes)
+    paces = {"critic": Pace(5e-3, batch_size, cooldown=0.5)}
     train(Comparison(JensenShannon(judge)), draw, paces, math.ceil(gan_steps / 4), runtime, stage="compare")
     return judge
 
 
 def _classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    y = column_or_1d(y)
+    y = as_labels(y)
     if len(y) != n_rows or pd.isna(y).any():
         raise ValueError(f"y needs a label for each of the {n_rows} rows, but it has {pd.notna(y).sum()}.")
-    check_classification_targets(np.array(y.tolist()))
-    return np.unique(y, return_inverse=True)
+    classes = classes_of(y)
+    return classes, class_codes(classes, y)
 
 
-def one_hot(codes: Tensor, n_classes: int) -> Tensor:
-    """Label distributions from class numbers, without the range check for which a GPU would have to stop."""
-    return (codes[:, None] == torch.arange(n_classes, device=codes.device)).float()
-
-
-def _extent(rows: Rows, present: np.ndarray, kind: str) -> Tensor:
+def _extent(rows: Rows, present: np.ndarray) -> Tensor:
     """The least and greatest value of each column, stacked; all pixels share theirs."""
     sample = rows[torch.tensor(sample_rows(present, math.prod(rows.shape[1:]), 0))]
-    ends = sample.aminmax(dim=0 if kind == "table" else None)
+    ends = sample.aminmax(dim=0 if sample.ndim == 2 else None)
     return torch.stack([end.expand(rows.shape[1:]) for end in ends])

@@ -22,62 +22,63 @@ SHARE_DRIFT = 0.4  # By how much the logarithm of a class's share is taken to va
 
 
 class Shift(NamedTuple):
-    """An encoder for the target's units, the class shares to expect there, and whether those explain all of it."""
+    """An explanation of the target: the source's classes, in these `shares`, read through this `encoder`."""
 
     encoder: Encoder
     shares: np.ndarray
-    explained: bool
+    misfit: float  # The squared distance between kernel means that is left, over what chance alone would give.
+    moved: bool  # Whether the change of shares stands out from chance and from the misfit.
 
 
 def measure_shift(model: Any, X: Any, codes: np.ndarray, X_target: Any, rescale: bool, seed: int) -> Shift:
-    """Explain the target as the source's classes, in other shares and perhaps in other units.
-
-    The misfit of an explanation is the squared distance between kernel means, over what chance alone would give.
-    """
-    rng, n_classes, own = np.random.default_rng(seed), len(model.classes_), model.encoder_
-    chosen, others = (_some(own.read(rows), rng) for rows in (X, X_target))
+    """Explain the target as the classes of `model`'s source, in other shares and perhaps in other units."""
+    rng, own = np.random.default_rng(seed), model.encoder_
+    chosen, others = _some(own.read(X), rng), _some(own.read(X_target), rng)
 
     def flat(encoder: Encoder, rows: Any, index: torch.Tensor) -> np.ndarray:
         return model.geometry_.stretch(encoder.read(rows)[index]).flatten(1).numpy()
 
     known, codes = flat(own, X, chosen), codes[chosen]
     waves = FourierFeatures(known[:300], 512, rng)
-    features, counts = waves(known), np.bincount(codes, minlength=n_classes)
-    means, shares = (np.arange(n_classes)[:, None] == codes) @ features / counts.clip(1)[:, None], counts / len(codes)
+    features, members = waves(known), np.eye(len(model.classes_))[codes]
+    counts, shares = members.sum(0), members.mean(0)
+    means = members.T @ features / counts.clip(1)[:, None]
     # Sampling noise, in all directions and in those along which the class shares move the mean.
-    between = np.linalg.qr((means[1:] - means[0]).T).Q
-    noise, mixed = (
-        f.var(0).sum() * (1 / len(chosen) + 1 / len(others)) + 1e-12 for f in (features, features @ between)
-    )
+    between, smallness = np.linalg.qr((means[1:] - means[0]).T).Q, 1 / len(chosen) + 1 / len(others)
+    noise, share_noise = (part.var(0).sum() * smallness + 1e-12 for part in (features, features @ between))
 
-    def explain(encoder: Encoder) -> tuple[float, np.ndarray, bool]:
-        """The misfit, the shares that reach it, and whether they stand out from noise and from that misfit."""
+    def explain(encoder: Encoder) -> Shift:
         mean = waves(flat(encoder, X_target, others)).mean(0)
-        fitted = nnls(np.vstack([means.T, 10.0 * (counts > 0)]), np.append(mean, 10.0))[0]  # The last row: Σ = 1.
+        fitted = nnls(np.vstack([means.T, 10 * np.sign(counts)]), np.append(mean, 10))[0]  # The last row: Σ = 1.
         left, unchanged = (np.sum((mix @ means - mean) ** 2) for mix in (fitted, shares))
-        misfit = left / max(noise - mixed, noise / 10)
-        return misfit, fitted / fitted.sum(), unchanged - left > 2.5 * mixed * max(1, misfit)
+        misfit = left / max(noise - share_noise, noise / 10)
+        return Shift(encoder, fitted / fitted.sum(), misfit, unchanged - left > 2.5 * share_noise * max(1, misfit))
 
-    best, (misfit, expected, moved) = own, explain(own)
-    # A kernel cannot tell far from very far, so a target on a wholly different scale is converted in any case.
-    unknown, centre = flat(own, X_target, others), known.mean(0)
-    gross = (
-        np.abs(unknown - centre).mean() > 3 * np.abs(known - centre).mean()
-        or 5 * unknown.std(0).sum() < known.std(0).sum()
-    )
-    guess, to_beat = shares, np.inf if gross else misfit / 2
-    has_units = isinstance(own, ImageEncoder | TableEncoder)
-    # Class shares move a column's mean as an offset does, so the two are estimated in turn.
-    for turn in range(8 if rescale and has_units and misfit > SIGNIFICANT else 0):
-        odds = np.cumsum(guess[codes] / counts[codes])
-        like = chosen[odds.searchsorted((np.arange(len(codes)) + 0.5) * odds[-1] / len(codes))]
-        remaining, guess, differs = explain(encoder := _rescaled(own, X, like, X_target, others))
-        if remaining < to_beat:
-            best, misfit, expected, to_beat = encoder, remaining, guess, 0.9 * remaining
-            moved = differs or (turn > 0 and remaining < SIGNIFICANT)
-        if not turn and not differs and remaining < 1.5:
-            break
-    return Shift(best, expected if moved else _flattened(shares), misfit < SIGNIFICANT)
+    best = explain(own)
+    if rescale and isinstance(own, ImageEncoder | TableEncoder) and best.misfit > SIGNIFICANT:
+        guess, to_beat = shares, np.inf if _off_scale(known, flat(own, X_target, others)) else best.misfit / 2
+        # Class shares move a column's mean as an offset does, so the two are estimated in turn.
+        for turn in range(8):
+            tried = explain(_rescaled(own, X, chosen[_resample(guess[codes] / counts[codes])], X_target, others))
+            if tried.misfit < to_beat:
+                best = tried._replace(moved=tried.moved or (turn > 0 and tried.misfit < SIGNIFICANT))
+                to_beat = 0.9 * tried.misfit
+            if turn == 0 and not tried.moved and tried.misfit < SIGNIFICANT / 2:
+                break
+            guess = tried.shares
+    return best if best.moved else best._replace(shares=_flattened(shares))
+
+
+def _off_scale(known: np.ndarray, unknown: np.ndarray) -> bool:
+    """A kernel cannot tell far from very far, so a target on a wholly different scale is converted in any case."""
+    distant = np.abs(unknown - known.mean(0)).mean() > 3 * np.abs(known - known.mean(0)).mean()
+    return distant or 5 * unknown.std(0).sum() < known.std(0).sum()
+
+
+def _resample(weights: np.ndarray) -> np.ndarray:
+    """Positions that repeat in proportion to `weights`, without chance."""
+    cumulative = weights.cumsum()
+    return cumulative.searchsorted((np.arange(len(weights)) + 0.5) * cumulative[-1] / len(weights))
 
 
 def _some(rows: Any, rng: np.random.Generator) -> torch.Tensor:
@@ -122,22 +123,15 @@ def _summary(encoder: TableEncoder, X: Any, index: torch.Tensor) -> pd.DataFrame
     probe.scaler = _Recorder()
     probe.read(X)[index]
     table = probe.scaler.numbers
-    table = table.clip(
-        table.quantile(0.002, interpolation="higher"), table.quantile(0.998, interpolation="lower"), axis=1
-    )
+    low, high = table.quantile(0.002, interpolation="higher"), table.quantile(0.998, interpolation="lower")
+    table = table.clip(low, high, axis=1)
     mean, median = table.mean(), table.median()
     peaked = (table == median).sum() > 0.6 * table.count()
     return pd.DataFrame({"mean": mean, "median": median, "spread": (table - mean).abs().mean(), "peaked": peaked})
 
 
 def collapse(after: np.ndarray, before: np.ndarray, expected: np.ndarray) -> str:
-    """Why the predicted classes `after` adaptation cannot be trusted, or nothing if they can.
-
-    Examples
-    --------
-    >>> collapse(np.array([0, 0, 0, 0]), np.array([0, 0, 1, 1]), np.array([0.5, 0.5]))
-    'it lost 1 of the 2 classes'
-    """
+    """Why the predicted classes `after` adaptation cannot be trusted, or nothing if they can."""
     now, then = (np.bincount(codes, minlength=len(expected)) / len(codes) for codes in (after, before))
     if (lost := (now < np.minimum(then, expected) / 4).sum()) >= len(expected) / 4:
         return f"it lost {lost} of the {len(expected)} classes"

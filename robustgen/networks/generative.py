@@ -11,9 +11,12 @@ from robustgen.core.processes import batch_mean, world
 from robustgen.core.stored import storable
 from robustgen.networks.dense import DenseCritic, beside, mlp
 
-# Table 6 of Adlam et al. (2019), as (channels, stride). Its generator is `ConvGenerator` at width 64.
-PAPER_CRITIC = ((64, 1), (64, 2), (128, 1), (128, 2), (512, 1))
-PAPER_DEEP_CRITIC = ((64, 1), (64, 2), (128, 1), (128, 2), (256, 1), (256, 2), (512, 1))
+# The `width` of a `ConvGenerator` and the `layers` of a `ConvCritic`. The paper's are Table 6 of Adlam et al. (2019).
+NETWORKS = {
+    "auto": (16, ((16, 2), (32, 2), (64, 2))),
+    "paper": (64, ((64, 1), (64, 2), (128, 1), (128, 2), (512, 1))),
+    "paper-deep": (64, ((64, 1), (64, 2), (128, 1), (128, 2), (256, 1), (256, 2), (512, 1))),
+}
 
 
 class WholeBatchNorm(nn.BatchNorm2d):
@@ -34,10 +37,7 @@ class WholeBatchNorm(nn.BatchNorm2d):
 
 
 class Generator(nn.Module):
-    """Maps noise ``(n, noise_size)``, and label distributions if it has classes, to rows inside a box.
-
-    The box is ``[-1, 1]`` until `within` sets it.
-    """
+    """Maps noise ``(n, noise_size)``, and label distributions if it has classes, to rows inside a box."""
 
     low: Tensor
     high: Tensor
@@ -49,7 +49,7 @@ class Generator(nn.Module):
         self.register_buffer("high", torch.ones(shape))
 
     def within(self, low: Tensor, high: Tensor) -> Self:
-        """Set the corners of the box; each is broadcast to the shape of a row."""
+        """Move the corners of the box from -1 and 1; each is broadcast to the shape of a row."""
         self.low.copy_(low)
         self.high.copy_(high)
         return self
@@ -66,11 +66,9 @@ class Generator(nn.Module):
 class DenseGenerator(Generator):
     """A fully connected generator of rows of the given `shape`."""
 
-    def __init__(
-        self, shape: tuple[int, ...], n_classes: int = 0, noise_size: int = 32, hidden: tuple[int, ...] = (128, 128)
-    ) -> None:
+    def __init__(self, shape: tuple[int, ...], n_classes: int = 0, noise_size: int = 32) -> None:
         super().__init__(shape, noise_size)
-        self.layers = mlp(noise_size + n_classes, *hidden, math.prod(shape), activation=nn.LeakyReLU)
+        self.layers = mlp(noise_size + n_classes, 128, 128, math.prod(shape), activation=nn.LeakyReLU)
 
     def unbounded(self, noise: Tensor) -> Tensor:
         return self.layers(noise).unflatten(1, self.shape)
@@ -131,7 +129,7 @@ class ConvCritic(nn.Module):
         shape: tuple[int, ...],
         n_classes: int = 0,
         n_outputs: int = 1,
-        layers: tuple[tuple[int, int], ...] = ((16, 2), (32, 2), (64, 2)),
+        layers: tuple[tuple[int, int], ...] = NETWORKS["auto"][1],
         batch_norm: bool = False,
     ) -> None:
         super().__init__()

@@ -64,8 +64,9 @@ def test_the_papers_networks_have_the_layers_of_table_6():
         return [(m.kernel_size[0], m.stride[0], m.out_channels) for m in network.modules() if isinstance(m, kinds)]
 
     with torch.device("meta"):
-        generator = generative.ConvGenerator((3, 32, 32), width=64)
-        critic = generative.ConvCritic((3, 32, 32), layers=generative.PAPER_CRITIC, batch_norm=True)
+        width, layers = generative.NETWORKS["paper"]
+        generator = generative.ConvGenerator((3, 32, 32), width=width)
+        critic = generative.ConvCritic((3, 32, 32), layers=layers, batch_norm=True)
     assert generator.dense.weight.shape == (4 * 4 * 512, 128)
     assert described(generator) == [(4, 2, 256), (4, 2, 128), (4, 2, 64), (3, 1, 3)]
     assert described(critic) == [(3, 1, 64), (4, 2, 64), (3, 1, 128), (4, 2, 128), (3, 1, 512)]
