@@ -116,9 +116,10 @@ class ADDAClassifier(Saveable, ClassifierMixin, BaseEstimator):
         started, shared = time.perf_counter(), ("device", "checkpoint", "verbose", "random_state")
         source.set_params(max_time=self.max_time and self.max_time / 2, **{key: getattr(self, key) for key in shared})
         source.fit(X, y)
+        history: list[dict[str, Any]] = []
         if X_target is None:
             warnings.warn("No X_target was given, so this is the source model.", stacklevel=3)
-            self.encoder_, self.network_, history = source.encoder_, source.network_, []
+            self.encoder_, self.network_ = source.encoder_, source.network_
         else:
             self.encoder_, self.network_, history = self._adapt(source, X, X_target, time.perf_counter() - started)
         self.source_model_, self.classes_ = source, source.classes_

@@ -111,7 +111,7 @@ class GAN(Saveable, BaseEstimator):
         weights = np.ones(len(rows)) if weights is None else weights
         classes, codes = (None, None) if y is None else _classes(y, len(rows))
         n_classes = 0 if classes is None else len(classes)
-        defaults = DEFAULTS[encoder.kind] | ({"candidates": 1} if self.maxent else {})
+        defaults: dict[str, Any] = DEFAULTS[encoder.kind] | ({"candidates": 1} if self.maxent else {})
         settings = defaults | {name: getattr(self, name) for name in defaults if getattr(self, name) != "auto"}
 
         runtime = runtime_for(self, rows, codes, weights)

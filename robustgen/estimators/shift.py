@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
+from scipy.linalg import norm
 from scipy.optimize import nnls
 from sklearn.metrics import cohen_kappa_score
 
+from robustgen.core.model import chunks
 from robustgen.data.encoding import Encoder
 from robustgen.data.images import ImageEncoder
 from robustgen.data.rows import sample_rows
@@ -42,7 +44,8 @@ def measure_shift(model: Any, X: Any, codes: np.ndarray, X_target: Any, rescale:
     waves = FourierFeatures(known[:300], 512, rng)
     features, members = waves(known), np.eye(len(model.classes_))[codes]
     counts, shares = members.sum(0), members.mean(0)
-    means = members.T @ features / counts.clip(1)[:, None]
+    averages = members.T / counts.clip(1)[:, None]
+    means = averages @ features
     # Sampling noise, in all directions and in those along which the class shares move the mean.
     between, smallness = np.linalg.qr((means[1:] - means[0]).T).Q, 1 / len(chosen) + 1 / len(others)
     noise, share_noise = (part.var(0).sum() * smallness + 1e-12 for part in (features, features @ between))
@@ -56,7 +59,11 @@ def measure_shift(model: Any, X: Any, codes: np.ndarray, X_target: Any, rescale:
 
     best = explain(own)
     if rescale and isinstance(own, ImageEncoder | TableEncoder) and best.misfit > SIGNIFICANT:
-        guess, to_beat = shares, np.inf if _off_scale(known, flat(own, X_target, others)) else best.misfit / 2
+        guess, to_beat = shares, best.misfit / 2
+        if _off_scale(known, flat(own, X_target, others)):
+            to_beat = np.inf
+        elif isinstance(own, TableEncoder):  # With two numbers for each column, some of any shift can be fitted.
+            to_beat = min(to_beat, max(SIGNIFICANT, best.misfit / 5))
         # Class shares move a column's mean as an offset does, so the two are estimated in turn.
         for turn in range(8):
             tried = explain(_rescaled(own, X, chosen[_resample(guess[codes] / counts[codes])], X_target, others))
@@ -66,7 +73,15 @@ def measure_shift(model: Any, X: Any, codes: np.ndarray, X_target: Any, rescale:
             if turn == 0 and not tried.moved and tried.misfit < SIGNIFICANT / 2:
                 break
             guess = tried.shares
-    return best if best.moved else best._replace(shares=_flattened(shares))
+    # Other shifts can pass for a change of shares, so the network must see it too, and a conversion must be complete.
+    if best.moved and (best.encoder is own or best.misfit < SIGNIFICANT):
+        converted = model.geometry_.stretch(best.encoder.read(X_target)[others])
+        with torch.no_grad():
+            predicted = torch.cat([model.network_(x).softmax(1) for x in chunks(converted, 256)]).mean(0).numpy()
+        confusion = averages @ model.pred_probs_[chosen]
+        if norm(best.shares @ confusion - predicted) < norm(shares @ confusion - predicted):
+            return best
+    return best._replace(shares=_flattened(shares), moved=False)
 
 
 def _off_scale(known: np.ndarray, unknown: np.ndarray) -> bool:

@@ -52,9 +52,13 @@ class Teacher(nn.Module):
         pooled = _pooled(cross_val_predict(Ridge(2.0), known, truth, cv=min(5, len(known))), held)
         # The margin is one standard error or so on a small source, and two points on a large one.
         enough = np.mean(held.argmax(1) == given) - max(0.02, 0.5 / len(given) ** 0.5)
-        if known.shape[1] > WIDE and np.mean(pooled.argmax(1) == given) >= enough:
+
+        def is_harmless(guesses: np.ndarray) -> bool:
+            return np.mean(guesses.argmax(1) == given) >= enough
+
+        if known.shape[1] > WIDE and is_harmless(pooled):
             held, probs = pooled, _pooled(Ridge(2.0).fit(known, truth).predict(rows), probs)
-        harmless = takewhile(lambda s: np.mean(_spread(held, graph, s, shares).argmax(1) == given) >= enough, SPREADS)
+        harmless = takewhile(lambda spread: is_harmless(_spread(held, graph, spread, shares)), SPREADS)
         self._teach(probs, _graph(rows), max(harmless, default=0.0))
 
     def _teach(self, probs: np.ndarray, graph: sparse.csr_array, spread: float) -> None:
@@ -89,7 +93,7 @@ def _graph(directions: np.ndarray) -> sparse.csr_array:
     handicap = torch.cat([(part @ z.T).topk(k).values[:, -1] for part in z.split(512)]) / 2
     nearest = torch.cat([(part @ z.T - handicap).topk(k).indices for part in z.split(512)]).numpy().ravel()
     start = np.arange(n).repeat(k)
-    links = sparse.csr_array(((start != nearest) + 1e-6, (start, nearest)), (n, n))
+    links = sparse.csr_array((np.where(start == nearest, 0, 1) + 1e-6, (start, nearest)), (n, n))
     links = links + links.T
     return sparse.diags_array(1 / links.sum(1)) @ links
 

@@ -81,8 +81,8 @@ class WaveCritic(DenseCritic):
     frequencies: Tensor
     phases: Tensor
 
-    def __init__(self, shape: tuple[int, ...], n_classes: int = 0, n_outputs: int = 1, n_waves: int = 32) -> None:
-        width = math.prod(shape)
+    def __init__(self, shape: tuple[int, ...], n_classes: int = 0, n_outputs: int = 1) -> None:
+        width, n_waves = math.prod(shape), 32
         super().__init__((width + n_waves,), n_classes, n_outputs)
         self.register_buffer("frequencies", 3 * torch.randn(width, n_waves) / math.sqrt(width))
         self.register_buffer("phases", 2 * math.pi * torch.rand(n_waves))

@@ -85,6 +85,16 @@ def test_tables_are_matched_by_column_name(tmp_path):
     edgan(real, parts, "fourier").save(tmp_path / "mixture")
     drawn = load(tmp_path / "mixture").sample(1000)
     assert list(drawn) == ["size", "pet"] and (drawn.pet == "cat").mean() == pytest.approx(1 / 3, abs=0.07)
+    with pytest.raises(ValueError, match="pass features='fourier'"):
+        edgan(real, parts)
+
+
+@pytest.mark.parametrize("score", [discrepancy, frechet_distance, likelihoods])
+def test_scores_match_columns_by_name(score):
+    real, other = (pd.DataFrame(ring(100, seed)[0] * [1, 10], columns=["a", "b"]) for seed in range(2))
+    assert score(real, other[["b", "a"]]) == score(real, other)
+    with pytest.raises(ValueError, match="lacks the columns"):
+        score(real, other.rename(columns={"a": "c"}))
 
 
 @pytest.mark.parametrize(
@@ -92,6 +102,7 @@ def test_tables_are_matched_by_column_name(tmp_path):
     [
         ([], None, "one or more"),
         (np.ones((30, 2)), None, "one or more"),
+        (GAN(), None, "one or more"),
         ([np.ones((30, 3))], None, "shape"),
         ([np.full((30, 2), np.nan)], None, "finite"),
         ([np.ones((30, 2))], "rbf", "fourier"),

@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits, make_blobs, make_moons
 from robustgen import ADDAClassifier, RobustClassifier, load
 from robustgen.data.corruptions import shifted, symmetric_noise
 from robustgen.estimators import adda
-from robustgen.estimators.shift import collapse
+from robustgen.estimators.shift import collapse, measure_shift
 
 QUICK = RobustClassifier(radius=0, steps=100)
 
@@ -65,6 +65,30 @@ def test_a_change_of_class_shares_alone_changes_nothing(classes):
     assert not model.rescaled_ and not model.adapted_
 
 
+def sparse_counts(n, seed):
+    """Mostly zeros, as word counts are. The second class uses more words."""
+    rng, y = np.random.default_rng(seed), np.arange(n) % 2
+    chance = np.where(y[:, None], np.repeat([0.4, 0.15], 10), np.repeat([0.05, 0.2], 10))
+    return rng.exponential(size=(n, 20)) * (rng.random((n, 20)) < chance), y
+
+
+@pytest.mark.parametrize("unit", [1, 50])
+def test_noisy_sensors_are_not_taken_for_other_class_shares(unit):
+    (X, y), (X_target, _) = sparse_counts(1000, 0), sparse_counts(1000, 1)
+    X_target = unit * (X_target + np.random.default_rng(0).normal(0, 0.3, X.shape))
+    source = clone(QUICK).fit(X, y)
+    shift = measure_shift(source, X, y, X_target, True, 0)
+    assert shift.shares == pytest.approx([0.5, 0.5], abs=0.05) and (shift.encoder is source.encoder_) == (unit == 1)
+
+
+def test_shorter_documents_are_not_taken_for_other_class_shares():
+    rng, y = np.random.default_rng(0), np.arange(800) % 8
+    topics = rng.dirichlet(np.full(200, 3), 8)[y] * rng.lognormal(0, 0.4, (800, 1))
+    X, X_target = rng.poisson(topics * np.geomspace(150, 500, 8)[y, None]), rng.poisson(topics[:160] * 180)
+    shift = measure_shift(clone(QUICK).fit(X, y), X, y, X_target, False, 0)
+    assert shift.shares == pytest.approx(np.full(8, 1 / 8))
+
+
 def test_images_in_another_range_and_position_are_adapted():
     digits = load_digits()
     X, y = digits.images[digits.target < 4] / 16, digits.target[digits.target < 4]
@@ -95,7 +119,8 @@ def test_a_failed_adaptation_is_never_returned(monkeypatch, failure):
 def test_unlabelled_source_rows_and_a_missing_target_are_handled():
     X, y, X_target, y_target = turned_moons()
     labels = np.where(np.arange(len(y)) % 3 == 0, None, y)
-    model = ADDAClassifier(source=QUICK, rescale=False, steps=40).fit(X, labels, X_target=X_target)
+    with torch.inference_mode():
+        model = ADDAClassifier(source=QUICK, rescale=False, steps=40).fit(X, labels, X_target=X_target)
     assert model.adapted_ and model.score(X_target, y_target) > 0.65
     with pytest.warns(UserWarning, match="No X_target"):
         assert not model.fit(X, y).adapted_
@@ -104,6 +129,7 @@ def test_unlabelled_source_rows_and_a_missing_target_are_handled():
 def test_collapse_tells_swapped_classes_from_a_recovery():
     codes, shares = np.arange(100) % 2, np.array([0.5, 0.5])
     assert "unrelated" in collapse(1 - codes, codes, shares)
+    assert "lost 1 of the 2" in collapse(0 * codes, codes, shares)
     assert "one class" in collapse(0 * codes, 0 * codes, shares)
     assert not collapse(codes, 0 * codes, shares)
 

@@ -62,7 +62,9 @@ def test_a_seed_fixes_the_result_and_global_state_is_untouched(tmp_path):
     X, state = ring(200)[0], torch.get_rng_state()
     model = GAN(steps=8).fit(X)
     model.save(tmp_path / "gan")
-    for twin in (clone(model).fit(X), pickle.loads(pickle.dumps(model)), load(tmp_path / "gan")):
+    with torch.inference_mode():
+        refitted = clone(model).fit(X)
+    for twin in (refitted, pickle.loads(pickle.dumps(model)), load(tmp_path / "gan")):
         np.testing.assert_array_equal(twin.sample(30), model.sample(30))
     assert not np.array_equal(model.sample(30, random_state=1), model.sample(30))
     assert torch.equal(state, torch.get_rng_state())
@@ -78,6 +80,7 @@ def test_a_seed_fixes_the_result_and_global_state_is_untouched(tmp_path):
         ({"rates": 0.1}, {}, "two positive"),
         ({"networks": "paper"}, {}, "must hold images"),
         ({}, {"y": [0, 1]}, "a label for each"),
+        ({}, {"y": ["a", "b", np.nan, ""] * 5}, "but it has 10"),
         ({}, {"y": np.linspace(0, 1, 20)}, "continuous"),
         ({}, {"sample_weight": -np.ones(20)}, "not negative"),
     ],

@@ -11,13 +11,13 @@ from robustgen.cli.config import Data, Experiment, OneOrMore
 from robustgen.cli.output import say, write_metrics
 from robustgen.cli.tasks.gan import SCORED_ROWS, Model, picture, reference, scores
 
+Features = Literal["fourier", "raw", "classifier"]
+
 
 class Config(Experiment):
     data: Data
     n_components: PositiveInt = 10
-    features: Annotated[tuple[Literal["fourier", "raw", "classifier"], ...], OneOrMore, Field(min_length=1)] = (
-        "fourier",
-    )
+    features: Annotated[tuple[Features, ...], OneOrMore, Field(min_length=1)] = ("fourier",)
     model: Model = Model(distance="js", candidates=1)
 
 
@@ -29,12 +29,10 @@ def run(config: Config, folder: Path) -> None:
 
     embeddings: dict[str, Any] = {"fourier": "fourier", "raw": None}
     if "classifier" in config.features:
-        embeddings["classifier"] = RobustClassifier(device=config.model.device, random_state=config.seed).fit(
-            data.X, data.y
-        )
-    gans = (
-        AdaGAN(GAN(**config.model.model_dump()), config.n_components, random_state=config.seed).fit(data.X).generators_
-    )
+        classifier = RobustClassifier(device=config.model.device, random_state=config.seed)
+        embeddings["classifier"] = classifier.fit(data.X, data.y)
+    boosted = AdaGAN(GAN(**config.model.model_dump()), config.n_components, random_state=config.seed)
+    gans = boosted.fit(data.X).generators_
     real, encoder = reference(data, config.seed), gans[0].encoder_
     # EDGAN takes arrays and tables, so a Dataset's images are read through the encoder.
     known = data.X if hasattr(data.X, "shape") else encoder.inverse(encoder.read(data.X)[:: 1 + len(data.X) // 10_000])

@@ -9,8 +9,9 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from robustgen.cli.config import Data, Experiment, Training
-from robustgen.cli.loading import Loaded, take
+from robustgen.cli.loading import Loaded
 from robustgen.cli.output import say, write_metrics
+from robustgen.data.subsets import take
 
 SCORED_ROWS = 2000
 
@@ -42,9 +43,8 @@ def run(config: Config, folder: Path) -> None:
 
     from robustgen.estimators.gan import GAN
 
-    model = GAN(**config.model.model_dump(), random_state=config.seed).fit(
-        data.X, data.y if config.conditional else None
-    )
+    model = GAN(**config.model.model_dump(), random_state=config.seed)
+    model.fit(data.X, data.y if config.conditional else None)
     model.save(folder / "model.safetensors")
     classes = None if model.classes_ is None else np.resize(model.classes_[:10], SCORED_ROWS)
     real, shown = reference(data, config.seed), model.sample(SCORED_ROWS, classes)
@@ -65,9 +65,9 @@ def scores(encoder: Any, real: Any, generated: Any) -> dict[str, float]:
     from robustgen.ensembles import frechet_distance, likelihoods
 
     figures = {"frechet": frechet_distance(*(encoder.read(rows)[:].numpy() for rows in (real, generated)))}
-    return (
-        figures | likelihoods(real, generated)._asdict() if _is_plain(encoder) and encoder.shape[0] <= 10 else figures
-    )
+    if _is_plain(encoder) and encoder.shape[0] <= 10:
+        figures |= likelihoods(real, generated)._asdict()
+    return figures
 
 
 def picture(path: Path, encoder: Any, real: Any, samples: Mapping[str, Any]) -> None:
