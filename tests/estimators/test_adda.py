@@ -92,7 +92,7 @@ def test_shorter_documents_are_not_taken_for_other_class_shares():
 def test_images_in_another_range_and_position_are_adapted():
     digits = load_digits()
     X, y = digits.images[digits.target < 4] / 16, digits.target[digits.target < 4]
-    X_target = 1000 * np.roll(X[1::2], 1, axis=2) - 200
+    X_target = 1000 * np.roll(X[1::2], 1, axis=2) - 2000
     with pytest.warns(UserWarning, match="other units"):
         model = ADDAClassifier(source=RobustClassifier(radius=0, steps=60), steps=120).fit(X[::2], y[::2], X_target)
     assert model.adapted_ and model.encoder_.scale == pytest.approx(1000 * model.source_model_.encoder_.scale)
