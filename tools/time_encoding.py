@@ -14,6 +14,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
+from robustgen.core.model import chunks
 from robustgen.data.encoding import fit_encoder
 
 
@@ -26,7 +27,7 @@ def time_tables() -> None:
     X = rng.standard_normal((1_000_000, 100), np.float32)
     encoder = fit_encoder(X)
     print(f"fit, 1,000,000 x 100: {seconds(lambda: fit_encoder(X)):.2f} s")
-    print(f"stream: {len(X) / seconds(lambda: sum(map(len, encoder.stream(X)))):,.0f} rows/s")
+    print(f"stream: {len(X) / seconds(lambda: sum(map(len, chunks(encoder.read(X))))):,.0f} rows/s")
     numeric = pd.DataFrame(X[:1000]).add_prefix("x")
     mixed = numeric.iloc[:, :6].assign(**{f"c{j}": rng.choice(list("abcde"), 1000) for j in range(8)})
     bag = sparse.random_array((500, 50_000), density=0.001, format="csr", rng=rng)

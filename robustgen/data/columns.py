@@ -143,9 +143,8 @@ class Date:
             instants = pd.to_datetime(values, utc=True, format="ISO8601", errors="coerce" if self.lenient else "raise")
         except ValueError:
             raise ValueError(f"Column {self.name!r} must hold dates, or text such as 2024-12-31.") from None
-        return (pd.DatetimeIndex(instants).tz_localize(None).to_numpy() - np.datetime64(0, "s")) / np.timedelta64(
-            1, "s"
-        )
+        since_epoch = pd.DatetimeIndex(instants).tz_localize(None).to_numpy() - np.datetime64(0, "s")
+        return since_epoch / np.timedelta64(1, "s")
 
     def encode(self, seconds: np.ndarray, index: Index) -> np.ndarray:
         return np.nan_to_num(self.scaler.transform(self._parts(seconds[index])), copy=False)

@@ -12,11 +12,9 @@ from torch.nn.functional import interpolate
 from robustgen.core.model import Rows
 from robustgen.core.stored import storable
 from robustgen.data.backbones import Backbone, choose_backbone
-from robustgen.data.inputs import ImageFolder, Items, as_input, labels_of
+from robustgen.data.inputs import Items, as_input
 from robustgen.data.rows import Encoder, Index, LazyRows, gather, sample_rows
 from robustgen.data.scaling import Whole
-
-__all__ = ["ImageEncoder", "ImageFolder", "ImageRows", "PhotoEncoder", "fit_image_encoder", "labels_of"]
 
 PHOTO_SIDE = 64
 MAX_SIDE = 128

@@ -2,14 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from robustgen.core.model import Rows, chunks
+from robustgen.core.model import Rows
 
 Index = np.ndarray | slice
 
@@ -69,15 +69,10 @@ class Encoder(ABC):
         rows = self.read(X)
         return gather(rows) if 4 * math.prod(rows.shape) < EAGER_BYTES else rows
 
-    def stream(self, X: Any, size: int | None = None) -> Iterator[Tensor]:
-        """Encode `X` in order, `size` rows at a time (by default, as many as suit the processor's cache)."""
-        rows = self.read(X)
-        return chunks(rows, size or _block_rows(rows))
-
 
 def gather(rows: Rows) -> Tensor:
     """Read all of `rows` into one tensor, with no temporary of that size."""
-    size = _block_rows(rows)
+    size = max(16, min(8192, BLOCK_CELLS // math.prod(rows.shape[1:])))
     first = rows[:size]
     if len(rows) <= size:
         return first
@@ -94,7 +89,3 @@ def sample_rows(candidates: np.ndarray, width: float, seed: int) -> np.ndarray:
     if len(candidates) <= size:
         return candidates
     return np.sort(np.random.default_rng(seed).choice(candidates, size, replace=False))
-
-
-def _block_rows(rows: Rows) -> int:
-    return max(16, min(8192, BLOCK_CELLS // math.prod(rows.shape[1:])))

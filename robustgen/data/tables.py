@@ -1,6 +1,7 @@
 """Encoding arrays, sparse matrices and DataFrames."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -87,23 +88,16 @@ class TableEncoder(Encoder):
             self.types, roles = [sample.dtype.kind] * self.n_columns, ["number"] * self.n_columns
         self.notes = ["identifier, ignored" if role == "identifier" else "number" for role in roles]
         self.lenient = [j for j, role in enumerate(roles) if role == "number or text"]
-        self.parts: list[tuple[int, Any]] = []
-        for j, role in enumerate(roles):
-            if role in ("category", "date", "text"):
-                column = sample.iloc[:, j]
-                part = (
-                    Text(column, backbone(), seed) if role == "text" else (Date if role == "date" else Category)(column)
-                )
-                self.notes[j] = part.note
-                self.parts.append((j, part))
+        makers: dict[str, Any] = {"category": Category, "date": Date, "text": lambda c: Text(c, backbone(), seed)}
+        self.parts = [(j, makers[role](sample.iloc[:, j])) for j, role in enumerate(roles) if role in makers]
+        for j, part in self.parts:
+            self.notes[j] = part.note
         self._fit_numbers(sample, [j for j, role in enumerate(roles) if role.startswith("number")], keep_width)
 
         texts = [part for _, part in self.parts if isinstance(part, Text)]
         others = len(self.numeric) + sum(part.width > 0 for _, part in self.parts) - len(texts)
-        for part in texts if others else []:
-            part.weight = (
-                min(1.0, max(others, 16) / part.width) ** 0.5
-            )  # Its hundreds of columns must not drown theirs.
+        for part in texts if others else []:  # A text's hundreds of columns must not drown the others.
+            part.weight = min(1.0, max(others, 16) / part.width) ** 0.5
         self.kind = "embedding" if texts and not others else "table"
         width = len(self.numeric) + len(self.gaps) + sum(part.width for _, part in self.parts)
         self.shape, self.reduction = (max(width, 1),), None
@@ -120,14 +114,13 @@ class TableEncoder(Encoder):
         gaps, low = missing.any(0) & ~missing.all(0), np.fmin.reduce(block)
         used = (low < np.fmax.reduce(block)) | gaps
         serial = np.array([is_serial(block[:, k], self.names[j]) for k, j in enumerate(candidates)], bool)
-        if (
-            any(part.width for _, part in self.parts) or (used & ~serial).any()
-        ):  # With nothing else to learn from, 1, 2, 3... is the feature.
+        # With nothing else to learn from, 1, 2, 3... is the feature.
+        if any(part.width for _, part in self.parts) or (used & ~serial).any():
             used &= ~serial
         self.constants = np.full(self.n_columns, np.nan)
         for k, j in enumerate(candidates):
             if used[k]:
-                self.notes[j] += ", some missing" * bool(gaps[k])
+                self.notes[j] = "number, some missing" if gaps[k] else "number"
             elif serial[k]:
                 self.notes[j] = "identifier, ignored"
             else:
@@ -165,13 +158,10 @@ class TableEncoder(Encoder):
         """The numbers as a block, and the cells of each other column."""
         if len(frame) <= FEW_ROWS:
             cells = frame.to_numpy()  # One conversion is far quicker than a Series for each column.
-            try:
-                if cells.dtype.kind in NUMERIC + "O" and "m" not in self.types:
-                    return cells[:, positions[self.numeric]].astype(float), [
-                        cells[:, positions[j]] for j, _ in self.parts
-                    ]
-            except (TypeError, ValueError):
-                pass  # pandas' own missing values, or text among numbers.
+            if cells.dtype.kind in NUMERIC + "O" and "m" not in self.types:
+                with suppress(TypeError, ValueError):  # pandas' own missing values, or text among numbers.
+                    block = cells[:, positions[self.numeric]].astype(float)
+                    return block, [cells[:, positions[j]] for j, _ in self.parts]
         others = [frame.iloc[:, positions[j]] for j, _ in self.parts]
         chosen = frame.iloc[:, positions[self.numeric]]
         if all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in chosen.dtypes):

@@ -7,6 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, logit, softmax, xlogy
 
 from robustgen.core.stored import storable
+from robustgen.noise.regions import one_way_anchors
 
 BOLDNESS = 0.12
 OVERLAP = 0.13
@@ -16,8 +17,8 @@ TAILS = 4.0
 @storable
 @dataclass(eq=False)
 class NoiseModel:
-    """A row of true class k is mislabelled at the rate ``(1 − 1/K) · sigmoid(odds[k] + slopes · z)``, where z is
-    its standardised features, and then gets label j with probability ``destinations[k, j]``.
+    """A row of true class k is mislabelled at the rate ``(1 − 1/K) · sigmoid(odds[k] + slopes · x)``, where x is
+    its features, and then gets label j with probability ``destinations[k, j]``.
     """
 
     odds: np.ndarray
@@ -25,7 +26,7 @@ class NoiseModel:
     destinations: np.ndarray
 
     def rates(self, tilt: np.ndarray) -> np.ndarray:
-        """Each class's rate, shaped ``(K, n)``, for rows whose ``slopes · z`` is `tilt`."""
+        """Each class's rate, shaped ``(K, n)``, for rows whose ``slopes · x`` is `tilt`."""
         return np.float32(1 - 1 / len(self.odds)) * expit(self.odds[:, None] + tilt) + np.float32(1e-7)
 
     def likelihood(self, given: np.ndarray, rates: np.ndarray) -> np.ndarray:
@@ -46,19 +47,24 @@ class NoisyLikelihood:
     ----------
     views : out-of-sample scores, shaped ``(n_views, K, n)``
     given, weights : shaped ``(n,)``
-    z : standardised features on which the rate may depend, shaped ``(n, d)``
+    x : features on which the rate may depend, shaped ``(n, d)``
     overlap : the mean Gini impurity of ``P(true | x)`` above which doubt is more likely to be noise
     """
 
     def __init__(
-        self, views: np.ndarray, given: np.ndarray, weights: np.ndarray, z: np.ndarray, overlap: float
+        self, views: np.ndarray, given: np.ndarray, weights: np.ndarray, x: np.ndarray, overlap: float
     ) -> None:
-        self.views, self.given, self.weights, self.z, self.overlap = views, given, weights, z, overlap
+        self.views, self.given, self.weights, self.overlap = views, given, weights, overlap
+        self.centre = x.mean(0)
+        self.z = x - self.centre
+        # No row lies more than five spreads out, or a rare value would get a rate of its own.
+        self.spread = np.maximum(self.z.std(0), np.abs(self.z).max(0) / 5) + np.float32(0.01)
+        self.z /= self.spread
         n_views, self.k, _ = views.shape
         # Only mistakes that seem to occur get a parameter, so there are never more of them than rows.
         guesses = views.sum(0).argmax(0)
         self.pairs, counts = np.unique((guesses * self.k + given)[guesses != given], return_counts=True)
-        d = z.shape[1]
+        d = x.shape[1]
         blocks = [  # Size, prior precision, and a step length that evens out the curvature.
             (n_views, 0.01, 1.0),
             (self.k, 1.0, 1.0),
@@ -74,6 +80,7 @@ class NoisyLikelihood:
         # From uniform destinations, noise that has one destination a class would be fitted as no noise at all.
         self.start[self.cuts[3] : self.cuts[4]] = np.log1p(counts) / steps[4]
         self.start[self.cuts[1]] = logit(np.clip(np.mean(guesses != given), 0.05, 0.45))
+        self.possible: np.ndarray | bool = True  # The true classes that each row may have.
         self.own = given, np.arange(len(given))
         self.cells = (np.arange(self.k)[:, None] * self.k + given).ravel()
 
@@ -93,7 +100,7 @@ class NoisyLikelihood:
         prior /= prior.sum(0)
         tilt = self.z @ noise.slopes if noise.slopes.any() else np.zeros(1, np.float32)
         rates = np.broadcast_to(noise.rates(tilt), prior.shape)
-        posterior = prior * noise.likelihood(self.given, rates)
+        posterior = prior * noise.likelihood(self.given, rates) * self.possible
         evidence = posterior.sum(0)
         posterior *= self.weights / evidence
         doubt = 1 - np.square(prior).sum(0)
@@ -143,12 +150,17 @@ class NoisyLikelihood:
         if self.fitness(point)[0] < by_chance + luck:
             return mix, bias, replace(noise, odds=np.full(self.k, -30, np.float32)), False
         # The surest predictions cannot be wrong by overlap, so their disagreement shows noise that the fit missed.
-        logits = np.tensordot(mix, self.views, 1) + bias[:, None]
-        surest = np.argsort(softmax(logits, axis=0).max(0))[-max(20, len(self.given) // 5) :]
-        disputed = np.average(logits.argmax(0)[surest] != self.given[surest], weights=self.weights[surest])
+        prior = softmax(np.tensordot(mix, self.views, 1) + bias[:, None], axis=0)
+        surest = np.argsort(prior.max(0))[-max(20, len(self.given) // 5) :]
+        disputed = np.average(prior.argmax(0)[surest] != self.given[surest], weights=self.weights[surest])
         fitted = np.average(noise.rates(np.zeros(1))[self.given, 0], weights=self.weights)
         found = max(fitted, disputed - 0.01)
         boldness = BOLDNESS * min(1, found / 0.03)
-        if found > 0.03:  # A class whose rate has fallen to zero has no gradient left to come back by.
+        # Noise in one class leaves the surest predictions, which are of other classes, undisputed.
+        anchors = one_way_anchors(prior, self.given) if disputed < 0.05 else np.array([-1])
+        self.possible = (anchors < 0) | (anchors == np.arange(self.k)[:, None])
+        if found > 0.03 or anchors.max() >= 0:  # A rate that has fallen to zero has no gradient to come back by.
             point[self.cuts[1] :] = self.start[self.cuts[1] :]
-        return *self.unpack(self.maximise(point, boldness, tilting=found > 0.08)), True
+        mix, bias, noise = self.unpack(self.maximise(point, boldness, tilting=found > 0.08))
+        slopes = noise.slopes / self.spread
+        return mix, bias, replace(noise, odds=noise.odds - slopes @ self.centre, slopes=slopes), True

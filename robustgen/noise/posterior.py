@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
 from scipy.special import softmax
 from threadpoolctl import ThreadpoolController
 
-from robustgen.core.model import Rows
+from robustgen.core.model import Rows, chunks
 from robustgen.core.stored import storable
 from robustgen.noise.labels import Labels
 from robustgen.noise.model import OVERLAP, NoiseModel, NoisyLikelihood
+from robustgen.noise.regions import MIN_REGION, label_mixtures, nearness
 from robustgen.noise.views import SPAN
 from robustgen.noise.votes import weigh_votes
 
@@ -29,27 +28,21 @@ class Auditor:
     Attributes
     ----------
     noise : NoiseModel
-    centre, spread : standardise the features on which the noise rate depends; empty if there are none
     doubt : a factor, at most 1, on the odds that each given label is wrong
     """
 
     noise: NoiseModel
-    centre: np.ndarray
-    spread: np.ndarray
     doubt: np.ndarray
 
     def posterior(self, prior: np.ndarray, given: np.ndarray, rows: Rows | None) -> np.ndarray:
         """Bayes' rule on `prior`, shaped ``(n_classes, n)``. A row without a label keeps its prior."""
         k, posterior = len(prior), np.empty_like(prior)
-        tilted = rows is not None and bool(self.noise.slopes.any())
+        tilt = None
+        if rows is not None and self.noise.slopes.any():
+            tilt = np.concatenate([x @ torch.from_numpy(self.noise.slopes) for x in chunks(rows)])
         table = self._likelihood(np.arange(-1, k), np.zeros(k + 1, np.float32))
-        for part in _blocks(len(given), k + len(self.centre) * tilted):
-            if rows is not None and tilted:
-                joint = self._likelihood(
-                    given[part], _standard(rows[part], self.centre, self.spread) @ self.noise.slopes
-                )
-            else:
-                joint = table.take(given[part] + 1, axis=1)
+        for part in _blocks(len(given), k):
+            joint = table.take(given[part] + 1, axis=1) if tilt is None else self._likelihood(given[part], tilt[part])
             joint *= prior[:, part] + np.float32(1e-9)
             np.divide(joint, joint.sum(0), out=posterior[:, part])
         return posterior
@@ -65,10 +58,6 @@ def _blocks(n: int, width: int) -> list[slice]:
     """Runs of rows small enough to stay in the processor's cache."""
     size = max(256, 60_000 // width)
     return [slice(start, start + size) for start in range(0, n, size)]
-
-
-def _standard(x: Any, centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
-    return ((np.asarray(x) - centre) / spread).clip(-5, 5)
 
 
 @dataclass(eq=False)
@@ -121,18 +110,17 @@ def audit(
     size = min(len(usable), int(np.clip(FIT_CELLS // k, 1000, 20_000)))
     chosen = np.sort(np.random.default_rng(seed).choice(usable, size, replace=False))
     x = np.empty((size, 0), np.float32) if rows is None else rows[torch.from_numpy(chosen)].numpy()
-    centre, spread = x.mean(0), x.std(0) + np.float32(1e-6)
 
     def views_of(part: slice | np.ndarray, mixtures: np.ndarray | None) -> list[np.ndarray]:
         logs = [] if log_probs is None else [log_probs[:, part]]
         plain = [view[:, part] for view in views] + [SPAN * np.exp(view) for view in logs]
-        return plain + logs + ([] if mixtures is None else [2 * SPAN * _nearness(mixtures, _mean(plain))])
+        return plain + logs + ([] if mixtures is None else [2 * SPAN * nearness(mixtures, _mean(plain))])
 
     mixtures = None
-    if 2 < k <= size / 20:
-        mixtures = _label_mixtures(_mean(views_of(chosen, None)[: len(views) + 1]), given[chosen])
+    if 2 < k <= size / MIN_REGION:
+        mixtures = label_mixtures(_mean(views_of(chosen, None)[: len(views) + 1]), given[chosen])
     sample = np.array(views_of(chosen, mixtures), order="C")
-    problem = NoisyLikelihood(sample, given[chosen], labels.weights[chosen], _standard(x, centre, spread), overlap)
+    problem = NoisyLikelihood(sample, given[chosen], labels.weights[chosen], x, overlap)
     mix, bias, noise, informative = problem.fit(sceptical)
     prior = np.empty((k, len(given)), np.float32)
     for part in _blocks(len(given), k):
@@ -141,7 +129,7 @@ def audit(
     # A sample with next to nothing of the rarer classes cannot show that they are unpredictable.
     informative = informative or (size < len(usable) and size - np.bincount(given[chosen]).max() < 100)
 
-    auditor = Auditor(noise, centre, spread, np.ones(k, np.float32))
+    auditor = Auditor(noise, np.ones(k, np.float32))
     posterior = auditor.posterior(prior, given, rows)
     doubted = doubted[:: 1 + len(doubted) // 200_000]
     auditor.doubt = _protect(posterior[given[doubted], doubted], given[doubted], labels.weights[doubted], k)
@@ -159,27 +147,6 @@ def audit(
 def _mean(views: list[np.ndarray]) -> np.ndarray:
     """The views' mean probabilities, in which the last and best counts twice."""
     return sum(views, views[-1]) / np.float32(SPAN * (len(views) + 1))
-
-
-def _label_mixtures(predicted: np.ndarray, given: np.ndarray) -> np.ndarray:
-    """The mixture of labels that each true class gets, by k-means on the `predicted` probabilities of the labels.
-
-    If 45% of class 1 is labelled 2, a model of the given labels hardly prefers 1 to 2 there. But a row of class 2
-    would be labelled 2 or 3, and never 1, so nearness to each mixture tells the classes apart.
-    """
-    k, n = predicted.shape
-    n_typical = max(1, int(0.7 * n / k))
-    typical = given[np.argpartition(-predicted, n_typical - 1, axis=1)[:, :n_typical]]
-    counts = np.stack([np.bincount(labels, minlength=k) for labels in typical]) + 1e-3
-    for _ in range(6):
-        nearest = _nearness(counts / counts.sum(1, keepdims=True), predicted).argmax(0)
-        counts = np.bincount(nearest * k + given, minlength=k * k).reshape(k, k) + 1e-3
-    counts = counts[linear_sum_assignment(counts, maximize=True)[1].argsort()]
-    return (counts / counts.sum(1, keepdims=True)).astype(np.float32)
-
-
-def _nearness(mixtures: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    return mixtures @ predicted - np.square(mixtures).sum(1, keepdims=True) / 2
 
 
 def _protect(right: np.ndarray, given: np.ndarray, weights: np.ndarray, k: int) -> np.ndarray:

@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
-from sklearn.tree import DecisionTreeClassifier
 from torch import Tensor
 
 from robustgen.core.model import Rows, chunks
@@ -16,6 +15,8 @@ MAX_FOREST_CLASSES = 100  # The search for a split takes time in proportion to t
 
 def forest_view(rows: Rows, labels: Labels, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Out-of-bag scores of a random forest, shaped ``(n_classes, n)``, and the importance of each feature."""
+    from sklearn.tree import DecisionTreeClassifier
+
     rng, (n, width) = np.random.default_rng(seed), rows.shape
     known = rng.permutation(np.flatnonzero(labels.given >= 0))[:20_000]
     x = rows[torch.from_numpy(known)].numpy()

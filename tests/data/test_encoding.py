@@ -220,7 +220,6 @@ def test_large_input_is_read_in_batches(tmp_path, monkeypatch):
     lazy, index = encoder.transform(X), torch.tensor([[4999, 0], [7, 7]])
     assert not isinstance(lazy, torch.Tensor) and lazy.shape == whole.shape
     assert torch.equal(lazy[index], whole[index])
-    assert torch.equal(torch.cat(list(encoder.stream(X, 999))), whole)
 
 
 def test_wide_sparse_input_is_never_densified_and_keeps_its_signal():

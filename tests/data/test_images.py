@@ -14,7 +14,7 @@ from torch.utils.data import Subset, TensorDataset
 
 from robustgen.data import backbones, rows
 from robustgen.data.encoding import fit_encoder
-from robustgen.data.images import ImageFolder, labels_of
+from robustgen.data.inputs import ImageFolder, labels_of
 
 
 def pixels(*shape):

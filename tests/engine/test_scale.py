@@ -1,5 +1,7 @@
 """Checkpoints and several processes, for all three games."""
 
+import os
+import signal
 import subprocess
 import sys
 
@@ -50,6 +52,14 @@ def test_an_interrupted_fit_resumes_to_the_same_result(name, moves, tmp_path, mo
     np.testing.assert_array_equal(FITS[name](device="cpu", checkpoint=tmp_path), expected)
 
 
+def test_a_fit_killed_while_it_writes_a_checkpoint_resumes_to_the_same_result(tmp_path):
+    assert subprocess.run([sys.executable, __file__, "die", tmp_path], timeout=240).returncode == -signal.SIGKILL
+    steps = []
+    resumed = RobustClassifier(steps=24, checkpoint=tmp_path, device="cpu").fit(X, y, callbacks=[steps.append])
+    assert len(steps) == 24 - 17
+    np.testing.assert_array_equal(resumed.predict_proba(X), FITS["robust"](device="cpu"))
+
+
 def test_a_checkpoint_is_not_used_for_other_labels(tmp_path):
     RobustClassifier(steps=10, checkpoint=tmp_path).fit(X, y)
     resumed = RobustClassifier(steps=10, checkpoint=tmp_path).fit(X, (y + 1) % 3)
@@ -67,7 +77,7 @@ def test_two_processes_give_the_result_of_one(tmp_path, monkeypatch):
         "--standalone",
         "--local-addr=127.0.0.1",
     ]
-    subprocess.run([*launch, __file__, tmp_path], check=True, timeout=240)
+    subprocess.run([*launch, __file__, "share", tmp_path], check=True, timeout=240)
     monkeypatch.setattr(runtime, "has_bfloat16", lambda device: False)
     first, second = (np.load(tmp_path / f"{rank}.npz") for rank in range(2))
     for name, fit in FITS.items():
@@ -75,8 +85,27 @@ def test_two_processes_give_the_result_of_one(tmp_path, monkeypatch):
         np.testing.assert_allclose(first[name], fit(device="cpu"), atol=5e-3, err_msg=name)
 
 
-if __name__ == "__main__":
+def die(folder):
+    """Fit until the 18th checkpoint is half written."""
+    saved, save = [], torch.save
+
+    def save_or_die(state, path):
+        save(state, path)
+        saved.append(path)
+        if len(saved) == 18:
+            os.truncate(path, path.stat().st_size // 2)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    torch.save, Runtime.checkpoint_seconds = save_or_die, 0
+    FITS["robust"](device="cpu", checkpoint=folder)
+
+
+def share(folder):
     runtime.has_bfloat16 = lambda device: False  # Its rounding would hide a real difference.
     results = {name: fit(device="cpu") for name, fit in FITS.items()}
-    np.savez(f"{sys.argv[1]}/{torch.distributed.get_rank()}.npz", **results)
+    np.savez(f"{folder}/{torch.distributed.get_rank()}.npz", **results)
     torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    {"die": die, "share": share}[sys.argv[1]](sys.argv[2])

@@ -55,11 +55,24 @@ def test_it_undoes_most_of_the_harm_of_noise(digits, noise, rate):
     assert (model.find_label_issues(X_test, y_new).flagged == (y_new != y_test)).mean() > 0.94
 
 
-def test_the_transition_matrix_runs_from_true_to_given(blobs):
-    X, _, truth = blobs
-    y = np.where((truth == 0) & (np.arange(600) % 3 == 0), 1, truth)
+@pytest.mark.parametrize(("n_classes", "every"), [(2, 3), (2, 6), (3, 3)])
+def test_noise_in_one_class_is_found_and_runs_from_true_to_given(blobs, n_classes, every):
+    X, truth = (each[blobs[2] < n_classes] for each in (blobs[0], blobs[2]))
+    y = np.where((truth == 0) & (np.arange(len(X)) % every == 0), 1, truth)
     expected = pd.crosstab(truth, y, normalize="index")
     np.testing.assert_allclose(RobustClassifier().fit(X, y).transition_matrix_, expected, atol=0.04)
+
+
+def test_pred_probs_know_nothing_of_a_rows_own_label():
+    """Under symmetric noise, a blind prediction is as often right on mislabelled rows as on the others."""
+    gaps = []
+    for seed in range(3):
+        truth = np.arange(500) % 2
+        X = np.random.default_rng(seed).normal(size=(500, 400)) + 0.17 * truth[:, None]
+        y = symmetric_noise(truth, 0.25, seed)
+        right = RobustClassifier().fit(X, y).pred_probs_.argmax(1) == truth
+        gaps.append(right[y == truth].mean() - right[y != truth].mean())
+    assert abs(np.mean(gaps)) < 0.05
 
 
 def test_verified_rows_are_never_overruled(blobs):

@@ -40,7 +40,7 @@ def test_the_likelihoods_gradient_matches_finite_differences():
 
 def test_the_posterior_is_bayes_rule():
     noise = NoiseModel(np.log([0.2 / 0.8, 0.6 / 0.4]), np.zeros(0), 1 - np.eye(2))  # Rates of 0.1 and 0.3.
-    auditor = Auditor(noise, np.zeros(0), np.zeros(0), np.ones(2))
+    auditor = Auditor(noise, np.ones(2))
     posterior = auditor.posterior(np.array([[0.2] * 3, [0.8] * 3]), np.array([0, 1, -1]), None)
     np.testing.assert_allclose(posterior[0], [0.18 / (0.18 + 0.24), 0.02 / (0.02 + 0.56), 0.2], atol=1e-5)
 
