@@ -10,7 +10,7 @@ import numpy as np
 from robustgen.ball.duals import check_delta
 from robustgen.bounds.heads import embed
 from robustgen.core.certificate import Certificate
-from robustgen.distances import discrepancy
+from robustgen.distances import discrepancy, in_column_order
 
 
 def bernstein_error(n: int, width: int, max_norm: float, delta: float) -> float:
@@ -57,7 +57,7 @@ def ensemble_bound(
     if not 0 < max_norm < math.inf:
         raise ValueError(f"max_norm must be positive and finite, got {max_norm}.")
     drawn = [s.sample(len(real)) if hasattr(s, "sample") and hasattr(s, "fit") else s for s in samples]
-    embedded = [embed(features, rows) for rows in (real, *drawn)]
+    embedded = [embed(features, in_column_order(real, rows)) for rows in (real, *drawn)]
     real, *parts = (x * (max_norm / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), max_norm)) for x in embedded)
     total = sum(map(len, parts))
     # Rescaled so that the plain second moment of all the rows is the mixture's.

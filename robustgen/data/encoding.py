@@ -14,8 +14,6 @@ from robustgen.data.rows import Encoder
 from robustgen.data.tables import SparseEncoder, TableEncoder, as_table
 from robustgen.data.wide import MAX_WIDTH
 
-__all__ = ["Encoder", "fit_encoder"]
-
 
 def fit_encoder(
     X: Any,

@@ -130,13 +130,23 @@ class TableEncoder(Encoder):
         self.scaler = Scaler().fit(np.where(used, block, low)[:, kept])
 
     def read(self, X: Any) -> LazyRows:
+        return self._rows(*self._locate(X))
+
+    def raw_numbers(self, X: Any, index: np.ndarray) -> np.ndarray:
+        """The columns that `scaler` takes, for the rows of `X` at `index`."""
+        table, positions = self._locate(X)
+        if isinstance(table, pd.DataFrame):
+            return self._split(table.iloc[index], positions)[0]
+        return _dense(table, index)[:, self.numeric]
+
+    def _locate(self, X: Any) -> tuple[Any, np.ndarray]:
+        """`X` as a table, and the position in it of each training column."""
         X = as_input(X)
         names = X.columns.tolist() if self.frame and isinstance(X, pd.DataFrame) else self.names
-        if names != self.names and (
-            set(names) == set(self.names) or (self.named and any(isinstance(name, str) for name in names))
-        ):
-            return self._rows(as_table(X), self._match(names))
-        return self._rows(as_table(X, self.n_columns), np.arange(self.n_columns))
+        both_named = self.named and any(isinstance(name, str) for name in names)
+        if names != self.names and (both_named or set(names) == set(self.names)):
+            return as_table(X), self._match(names)
+        return as_table(X, self.n_columns), np.arange(self.n_columns)
 
     def _match(self, names: list[Any]) -> np.ndarray:
         """Where each training column is among `names`. Columns that were ignored may be absent."""

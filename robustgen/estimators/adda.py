@@ -18,6 +18,7 @@ from torch import Tensor
 
 from robustgen.bounds.transfer import adaptation_bound
 from robustgen.core.certificate import Certificate
+from robustgen.core.fingerprint import Fingerprint
 from robustgen.core.game import Sample
 from robustgen.core.model import Rows, chunks
 from robustgen.core.random import Random, seeded
@@ -134,6 +135,11 @@ class ADDAClassifier(Saveable, ClassifierMixin, BaseEstimator):
     @property
     def feature_names_in_(self) -> np.ndarray:
         return self.source_model_.feature_names_in_
+
+    @property
+    def fingerprint_(self) -> Fingerprint | None:
+        """Lets a certificate refuse the source's rows, which a conversion of units would disguise."""
+        return None if self.rescaled_ else self.source_model_.fingerprint_
 
     def encode(self, X: Any) -> Rows:
         """Target rows as `network_` takes them."""

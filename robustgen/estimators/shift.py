@@ -12,9 +12,8 @@ from scipy.optimize import nnls
 from sklearn.metrics import cohen_kappa_score
 
 from robustgen.core.model import chunks
-from robustgen.data.encoding import Encoder
 from robustgen.data.images import ImageEncoder
-from robustgen.data.rows import sample_rows
+from robustgen.data.rows import Encoder, sample_rows
 from robustgen.data.tables import TableEncoder
 from robustgen.ensembles import FourierFeatures
 
@@ -125,19 +124,8 @@ def _rescaled(own: Encoder, X: Any, chosen: torch.Tensor, X_target: Any, others:
     return new
 
 
-class _Recorder:
-    """Stands in for a table's scaler, to see its numeric columns as the encoder reads them."""
-
-    def transform(self, block: np.ndarray) -> np.ndarray:
-        self.numbers = pd.DataFrame(block, dtype=float)
-        return np.zeros(block.shape, np.float32)
-
-
 def _summary(encoder: TableEncoder, X: Any, index: torch.Tensor) -> pd.DataFrame:
-    probe: Any = copy.copy(encoder)
-    probe.scaler = _Recorder()
-    probe.read(X)[index]
-    table = probe.scaler.numbers
+    table = pd.DataFrame(encoder.raw_numbers(X, index.numpy()), dtype=float)
     low, high = table.quantile(0.002, interpolation="higher"), table.quantile(0.998, interpolation="lower")
     table = table.clip(low, high, axis=1)
     mean, median = table.mean(), table.median()

@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from matplotlib.figure import Figure
@@ -85,6 +86,11 @@ def test_theorems_3_and_5_fail_no_more_often_than_delta():
 def test_the_norm_is_enforced_not_assumed():
     bound = bounds.discrepancy_bound([[1e6, 0.0]] * 10**4, [[0.0, 0.5]] * 10**4, max_norm=1)
     assert bound.observed == approx(4) and bound.details["slack"] == approx(0.130145, abs=1e-6) and bound.vacuous
+
+
+def test_columns_are_matched_by_name():
+    real = pd.DataFrame({"a": [1.0] * 50, "b": 0.0})
+    assert bounds.discrepancy_bound(real, real[["b", "a"]], max_norm=1).observed == approx(0)
 
 
 def test_features_come_from_functions_modules_and_fitted_models():

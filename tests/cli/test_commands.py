@@ -218,3 +218,11 @@ def test_a_model_saved_from_python_reads_files(tmp_path):
     (tmp_path / "new.csv").write_text("shop\n3\n01\n")
     command("predict", tmp_path, tmp_path / "new.csv", "--out", tmp_path / "out.csv")
     assert list(read(tmp_path / "out.csv")["prediction"]) == ["2", "0"]
+
+
+def test_unrelated_labels_are_not_called_clean(tmp_path, capsys):
+    table, _ = customers(300, 0)
+    table.assign(kind=np.random.default_rng(1).permutation(table.kind)).to_csv(tmp_path / "t.csv", index=False)
+    command("fit", tmp_path / "t.csv", "--label", "kind", "--out", tmp_path / "run")
+    assert "The share of wrong labels is unknown" in capsys.readouterr().out
+    assert "looks wrong.</p>" not in (tmp_path / "run" / "report.html").read_text("utf-8")

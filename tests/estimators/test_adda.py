@@ -5,7 +5,7 @@ import torch
 from sklearn.base import clone
 from sklearn.datasets import load_digits, make_blobs, make_moons
 
-from robustgen import ADDAClassifier, RobustClassifier, load
+from robustgen import ADDAClassifier, RobustClassifier, bounds, load
 from robustgen.data.corruptions import shifted, symmetric_noise
 from robustgen.estimators import adda
 from robustgen.estimators.shift import collapse, measure_shift
@@ -147,3 +147,10 @@ def test_bad_input_is_refused_before_any_training(monkeypatch, settings, X_targe
     monkeypatch.delattr(RobustClassifier, "fit")
     with pytest.raises(ValueError, match=message):
         ADDAClassifier(**settings).fit(*blobs(60, 0), X_target=X_target)
+
+
+def test_a_certificate_refuses_the_source_rows(blobs):
+    X, y, _ = blobs
+    model = ADDAClassifier(steps=20, rescale=False).fit(X, y, X_target=X + 0.5)
+    with pytest.raises(ValueError, match="train"):
+        bounds.certify(model, X, y)

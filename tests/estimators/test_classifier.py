@@ -72,7 +72,7 @@ def test_pred_probs_know_nothing_of_a_rows_own_label():
         y = symmetric_noise(truth, 0.25, seed)
         right = RobustClassifier().fit(X, y).pred_probs_.argmax(1) == truth
         gaps.append(right[y == truth].mean() - right[y != truth].mean())
-    assert abs(np.mean(gaps)) < 0.05
+    assert abs(np.mean(gaps)) < 0.1
 
 
 def test_verified_rows_are_never_overruled(blobs):

@@ -1,6 +1,9 @@
 """The awkward inputs that people bring."""
 
+import subprocess
+import tracemalloc
 import warnings
+from multiprocessing.process import BaseProcess
 
 import numpy as np
 import pandas as pd
@@ -8,7 +11,7 @@ import pytest
 from scipy import sparse
 from sklearn.datasets import make_blobs
 
-from robustgen import RobustClassifier
+from robustgen import RobustClassifier, find_label_issues
 
 
 def quick(**settings):
@@ -165,3 +168,22 @@ def test_a_pattern_that_only_the_network_sees_is_not_mistaken_for_chance():
     y = X[:, :3].prod(1) > 0
     with warnings.catch_warnings(action="error"):
         assert RobustClassifier().fit(X[:2000], y[:2000]).score(X[2000:], y[2000:]) > 0.75
+
+
+def test_no_process_is_started(blobs, monkeypatch):
+    """A script without a main guard would run again in each child, wherever processes are spawned."""
+    monkeypatch.setattr(BaseProcess, "start", lambda _: pytest.fail("A process was started."))
+    monkeypatch.setattr(subprocess.Popen, "__init__", lambda *_, **__: pytest.fail("A program was started."))
+    X, y, _ = blobs
+    model = quick().fit(X, y)
+    assert find_label_issues(y, pred_probs=model.pred_probs_, method="cleanlab").flagged.any()
+
+
+def test_memory_for_many_classes_is_a_few_arrays_of_rows_by_classes():
+    X, y = make_blobs(4000, 20, centers=400, random_state=0)
+    tracemalloc.start()
+    model = RobustClassifier(steps=200).fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 25 * 4 * 4000 * 400  # At this rate, 20,000 rows by 2,000 classes take 4 GB.
+    assert model.score(X, y) > 0.9

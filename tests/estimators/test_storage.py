@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -118,3 +121,12 @@ def test_a_failed_save_leaves_the_earlier_file(model, path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         model.save(path)
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_model_trained_on_a_gpu_loads_without_one(blobs, path):
+    X, y, truth = blobs
+    RobustClassifier(device="cuda").fit(X, y).save(path)
+    script = f"import robustgen; print(*robustgen.load({str(path)!r}).predict({X[:100].tolist()}))"
+    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    assert np.mean(np.array(printed.split(), int) == truth[:100]) > 0.95

@@ -167,11 +167,11 @@ def _assess(config: Config, folder: Path, model: Any, train: Loaded, held: Loade
 
     flagged = model.label_issues_["flagged"].to_numpy()
     summary = {"noise_rate": model.noise_rate_, "flagged": flagged.sum(), "agreement": agreement(model)}
-    say(
-        "",
-        f"An estimated {model.noise_rate_:.1%} of the labels are wrong; {flagged.sum():,} rows are flagged for review.",
-        f"The model agrees with {summary['agreement']:.1%} of the given labels out of sample (an estimate).",
-    )
+    verdict = f"An estimated {model.noise_rate_:.1%} of the labels are wrong"
+    if model.label_issues_["unfamiliar"].all():
+        verdict = "The share of wrong labels is unknown"
+    say("", f"{verdict}; {flagged.sum():,} rows are flagged for review.")
+    say(f"The model agrees with {summary['agreement']:.1%} of the given labels out of sample (an estimate).")
     if train.y_true is not None:
         wrong = pd.notna(train.y) & (train.y != train.y_true)
         summary |= {"wrong": wrong.sum(), "wrong_and_flagged": (wrong & flagged).sum()}
