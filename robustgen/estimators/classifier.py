@@ -27,6 +27,7 @@ from robustgen.data.tables import SparseEncoder, TableEncoder
 from robustgen.distances import DISTANCES
 from robustgen.engine import Callback
 from robustgen.engine.runtime import pick_device
+from robustgen.estimators.centre import Centre
 from robustgen.estimators.issues import index_of, issue_table
 from robustgen.estimators.outside import fit_on_game, probabilities_of
 from robustgen.estimators.recipe import plan
@@ -34,7 +35,7 @@ from robustgen.estimators.runtime import runtime_for
 from robustgen.estimators.storage import Saveable
 from robustgen.estimators.survey import Survey
 from robustgen.estimators.targets import Targets, as_labels, codes_of, per_row
-from robustgen.estimators.training import Centre, play
+from robustgen.estimators.training import play
 from robustgen.games.robust import generate
 from robustgen.networks.movers import Mover
 from robustgen.noise.labels import merge_copies
@@ -93,7 +94,7 @@ class RobustClassifier(Saveable, ClassifierMixin, BaseEstimator):
         For each training row: ``given``, ``suggested``, ``p_wrong``, ``flagged``, and ``unfamiliar`` if it resembles
         no class. Not saved.
     pred_probs_ : ndarray of shape (n, n_classes)
-        Out-of-sample probabilities of the true class. Not saved.
+        Out-of-sample probabilities of the true class, from early in training. Not saved.
     noise_rate_ : float
         The estimated share of wrong labels.
     transition_matrix_ : ndarray

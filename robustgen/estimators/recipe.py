@@ -46,14 +46,15 @@ class Recipe:
 
     Attributes
     ----------
-    rounds : how often the centre is rectified during the first stage
-    survivors : how many members go on to the second, and serve the predictions
+    rounds, reviews : how often the centre is rectified during the first stage, and during the second
+    survivors : how many members go on to the second stage, and serve the predictions
     foreign : whether a step runs the user's code
     """
 
     game: RobustGame
     stages: tuple[Stage, Stage]
     rounds: int
+    reviews: int
     survivors: int
     foreign: bool
 
@@ -111,8 +112,10 @@ def plan(settings: Any, survey: Survey, class_weights: Tensor | None, gpu: bool)
         stage("finish", max(1, steps - first), 0.95, 0.0, 0.5, warmup=0.02, cooldown=1.0),
     )
     game = RobustGame(classifier, generator, distance, stages[0].ball, multiplier, mixup, class_weights)
-    rounds = int(np.clip(steps // 250, 2, 8))
-    return Recipe(game, stages, rounds, 1 if single else classifier.size, own or callable(settings.augment))
+    rounds, reviews = int(np.clip(steps // 250, 2, 8)), 0
+    if images:  # Members that are still weak would lock their mistakes in, so they wait until the stage ends.
+        rounds, reviews = 0, int(np.clip(stages[1].steps * pace.batch_size // (2 * n_rows), 4, 50))
+    return Recipe(game, stages, rounds, reviews, 1 if single else classifier.size, own or callable(settings.augment))
 
 
 def _schedule(n_rows: int, n_classes: int, images: bool, gpu: bool) -> tuple[Pace, float]:

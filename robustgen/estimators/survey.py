@@ -13,6 +13,7 @@ from robustgen.core.model import Mapped, Rows
 from robustgen.estimators.geometry import Geometry, two_valued
 from robustgen.networks.classifiers import Ramps
 from robustgen.noise.labels import Labels
+from robustgen.noise.model import OVERLAP
 from robustgen.noise.posterior import Audit, audit
 from robustgen.noise.views import MAX_FOREST_CLASSES, forest_view, ridge_view
 
@@ -50,9 +51,13 @@ class Survey:
         return cls(geometry, geometry.stretch(encoded), geometry.stretch(sample)[:], labels, views, found)
 
     @property
-    def decisive(self) -> bool:
-        """Whether a row all but determines its class, as an image or a text does."""
-        return self.sample.ndim > 2 or self.sample.shape[1] > WIDE
+    def overlap(self) -> float:
+        """How far the classes are taken to overlap before doubt counts as noise; see `NoisyLikelihood`.
+
+        A wide row, such as a text's embedding, all but determines its class. So does an image, but there the doubt
+        is that of a network with much still to learn.
+        """
+        return 1.0 if self.sample.ndim > 2 else 0.0 if self.sample.shape[1] > WIDE else OVERLAP
 
     @cached_property
     def doubt(self) -> float:

@@ -85,6 +85,20 @@ class Audit:
         flows = np.array([np.bincount(given + 1, chance * self.labels.weights, k + 1)[1:] for chance in self.posterior])
         return flows / flows.sum()
 
+    def revised(self, predicted: np.ndarray) -> "Audit":
+        """The same noise, with a better model's `predicted` probabilities of images in place of the prior.
+
+        They are held to this audit's class shares. Otherwise a model that learns from its own posterior would hand a
+        hard class over to its neighbours, round by round.
+        """
+        weights = self.labels.weights
+        shares, predicted = self.posterior @ weights + 1e-3, predicted + np.float32(1e-9)
+        for _ in range(5):
+            predicted *= (shares / (predicted @ weights))[:, None]
+            predicted /= predicted.sum(0)
+        posterior = self.auditor.posterior(predicted, self.labels.given, None)
+        return _conclude(self.labels, self.auditor, self.prior, posterior, self.informative)
+
 
 # Idle BLAS threads spin, and would take the cores from the training steps that follow.
 @ThreadpoolController().wrap(limits=1, user_api="blas")
@@ -135,12 +149,17 @@ def audit(
     auditor.doubt = _protect(posterior[given[doubted], doubted], given[doubted], labels.weights[doubted], k)
     if (auditor.doubt < 1).any():
         posterior = auditor.posterior(prior, given, rows)
-    annotators = None
+    return _conclude(labels, auditor, prior, posterior, informative)
+
+
+def _conclude(labels: Labels, auditor: Auditor, prior: np.ndarray, posterior: np.ndarray, informative: bool) -> Audit:
+    """Let votes and trusted labels overrule the `posterior`."""
+    annotators, classes = None, np.arange(labels.n_classes)[:, None]
     if labels.votes is not None:
-        anchored = np.where(labels.trusted, np.arange(k)[:, None] == given, prior)
+        anchored = np.where(labels.trusted, classes == labels.given, prior)
         weighed, annotators = weigh_votes(labels.votes, anchored, labels.weights)
         posterior = np.where((labels.votes >= 0).any(1), weighed, posterior)
-    posterior[:, labels.trusted] = np.arange(k)[:, None] == given[labels.trusted]
+    posterior[:, labels.trusted] = classes == labels.given[labels.trusted]
     return Audit(labels, auditor, prior, posterior, informative, annotators)
 
 

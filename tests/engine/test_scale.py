@@ -31,9 +31,14 @@ FITS = {
 }
 
 
+def images(**options):
+    pictures = X.reshape(-1, 2, 2).repeat(2, 1).repeat(2, 2)
+    return RobustClassifier(steps=24, **options).fit(pictures, y).predict_proba(pictures)
+
+
 @pytest.mark.parametrize("moves", [7, 21])
-@pytest.mark.parametrize("name", ["robust", "gan", "adda"])
-def test_an_interrupted_fit_resumes_to_the_same_result(name, moves, tmp_path, monkeypatch):
+@pytest.mark.parametrize("fit", [FITS["robust"], images, FITS["gan"], FITS["adda"]])
+def test_an_interrupted_fit_resumes_to_the_same_result(fit, moves, tmp_path, monkeypatch):
     left, move = [10**6], turns.Turn._move
 
     def counted(turn):
@@ -44,12 +49,12 @@ def test_an_interrupted_fit_resumes_to_the_same_result(name, moves, tmp_path, mo
 
     monkeypatch.setattr(turns.Turn, "_move", counted)
     monkeypatch.setattr(Runtime, "checkpoint_seconds", 0)
-    expected = FITS[name](device="cpu")
+    expected = fit(device="cpu")
     needed, left[0] = 10**6 - left[0], moves
     with pytest.raises(KeyboardInterrupt):
-        FITS[name](device="cpu", checkpoint=tmp_path)
+        fit(device="cpu", checkpoint=tmp_path)
     left[0] = needed - 1  # Too few to start again.
-    np.testing.assert_array_equal(FITS[name](device="cpu", checkpoint=tmp_path), expected)
+    np.testing.assert_array_equal(fit(device="cpu", checkpoint=tmp_path), expected)
 
 
 def test_a_fit_killed_while_it_writes_a_checkpoint_resumes_to_the_same_result(tmp_path):

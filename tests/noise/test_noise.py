@@ -59,6 +59,16 @@ def test_a_planted_matrix_is_recovered_with_calibrated_doubt(matrix):
     assert np.abs(np.bincount((10 * p_wrong).astype(int), p_wrong - (given != truth))).sum() / len(given) < 0.02
 
 
+def test_a_revision_gains_from_a_better_model_and_ignores_its_bias():
+    sharp, truth = planted(5000, 3, 8)
+    given = matrix_noise(truth, 0.55 * np.eye(3) + 0.15)
+    blurred = np.log(sharp + 1e-3) + np.random.default_rng(1).normal(0, 3, sharp.shape).astype("f4")
+    found = audit([], blurred - np.log(np.exp(blurred).sum(0)), labels_of(given), None, 0)
+    fair, biased = (found.revised(sharp * np.float32(bias)).posterior for bias in (1, [[0.1], [1], [1]]))
+    assert np.mean(fair.argmax(0) == truth) > np.mean(found.posterior.argmax(0) == truth) + 0.03
+    np.testing.assert_allclose(biased.mean(1), fair.mean(1), atol=0.015)
+
+
 def test_a_rate_that_depends_on_a_feature_is_found():
     prior, truth = planted(6000, 2, 6)
     x = torch.tensor(np.random.default_rng(1).normal(size=(6000, 3)), dtype=torch.float32)
