@@ -1,5 +1,7 @@
 """The centre of the ball: the training rows with their label posterior, kept up to date while C learns."""
 
+from bisect import bisect
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +17,6 @@ from robustgen.noise.model import OVERLAP
 from robustgen.noise.posterior import Audit, audit
 
 BLEND = 0.5  # A full step to each new posterior lets the network feed on its own mistakes.
-WARM = 0.38  # The share of the first stage after which the members know enough to judge labels.
 SHARPEN = 1.5  # C is trained on blends and warps, which leaves it too unsure of plain images.
 
 
@@ -39,7 +40,7 @@ class Centre(nn.Module):
     def __init__(self, survey: Survey, recipe: Recipe, rectify: bool, runtime: Runtime) -> None:
         super().__init__()
         self.survey, self.rectify, self.runtime, labels = survey, rectify, runtime, survey.labels
-        self.n_rounds, class_weights = recipe.rounds if rectify else 0, recipe.game.class_weights
+        self.due, class_weights = recipe.rounds if rectify else (), recipe.game.class_weights
         self.offset = torch.zeros(labels.n_classes) if class_weights is None else class_weights.log()
         self.folds = torch.from_numpy(labels.folds(recipe.game.classifier.size, runtime.seed_for("folds")))
         self.weights = torch.from_numpy(labels.weights * np.where(labels.given < 0, 0.5 * rectify, 1.0))
@@ -51,10 +52,10 @@ class Centre(nn.Module):
         self.register_buffer("rounds", torch.zeros((), dtype=torch.long))
 
     def __call__(self, progress: Progress) -> None:
-        if self.rounds < self.n_rounds and progress.done >= WARM + (1 - WARM) * self.rounds / self.n_rounds:
-            self.update(progress.averaged["classifier"])  # type: ignore[arg-type]
+        if self.rounds < bisect(self.due, progress.done):
+            self.update(progress.averaged["classifier"], max(OVERLAP, self.survey.overlap))  # type: ignore[arg-type]
 
-    def update(self, classifier: Members, overlap: float = OVERLAP) -> Audit:
+    def update(self, classifier: Members, overlap: float) -> Audit:
         """Pool the members' out-of-sample logits with the other views, and move the targets toward the posterior."""
         survey = self.survey
         for fold in self.folds.unique().tolist():
@@ -80,13 +81,13 @@ class Review(nn.Module):
 
     rounds: Tensor
 
-    def __init__(self, centre: Centre, found: Audit, n_rounds: int) -> None:
+    def __init__(self, centre: Centre, found: Audit, due: Sequence[float]) -> None:
         super().__init__()
-        self.centre, self.found, self.n_rounds = centre, found, n_rounds
+        self.centre, self.found, self.due = centre, found, due
         self.register_buffer("rounds", torch.zeros((), dtype=torch.long))
 
     def __call__(self, progress: Progress) -> None:
-        if self.rounds + 1 <= progress.done * self.n_rounds < self.n_rounds:
+        if self.rounds < bisect(self.due, progress.done):
             self.rounds += 1
             posterior = self.audit(progress.averaged["classifier"]).posterior
             self.centre.targets.copy_(torch.from_numpy(posterior).T)

@@ -25,6 +25,7 @@ from robustgen.networks.generative import ConvCritic, ConvGenerator, DenseGenera
 from robustgen.networks.movers import Mover
 
 MANY_ROWS = 30_000  # From here on, one wide network serves better than several narrow ones.
+WARM = 0.38  # The share of the first stage after which the members know enough to judge labels.
 
 
 @dataclass(frozen=True)
@@ -46,15 +47,15 @@ class Recipe:
 
     Attributes
     ----------
-    rounds, reviews : how often the centre is rectified during the first stage, and during the second
+    rounds, reviews : the shares of the first stage, and of the second, after which the centre is rectified
     survivors : how many members go on to the second stage, and serve the predictions
     foreign : whether a step runs the user's code
     """
 
     game: RobustGame
     stages: tuple[Stage, Stage]
-    rounds: int
-    reviews: int
+    rounds: list[float]
+    reviews: list[float]
     survivors: int
     foreign: bool
 
@@ -93,7 +94,8 @@ def plan(settings: Any, survey: Survey, class_weights: Tensor | None, gpu: bool)
         multiplier, steps, mixup = 50.0, steps if images else max(2000, 6 * steps), 0.0
     distance = None if generator is None else _distance(settings, shape, n_classes)
     multiplier = multiplier if settings.multiplier == "auto" else settings.multiplier
-    steps = round(steps) if settings.steps == "auto" else settings.steps
+    usual_steps = round(steps)
+    steps = usual_steps if settings.steps == "auto" else settings.steps
 
     space = "standardised pixels" if images else "standardised features, each scaled by its importance"
     single = isinstance(classifier, Committee) or classifier.size == 2
@@ -112,9 +114,10 @@ def plan(settings: Any, survey: Survey, class_weights: Tensor | None, gpu: bool)
         stage("finish", max(1, steps - first), 0.95, 0.0, 0.5, warmup=0.02, cooldown=1.0),
     )
     game = RobustGame(classifier, generator, distance, stages[0].ball, multiplier, mixup, class_weights)
-    rounds, reviews = int(np.clip(steps // 250, 2, 8)), 0
-    if images:  # Members that are still weak would lock their mistakes in, so they wait until the stage ends.
-        rounds, reviews = 0, int(np.clip(stages[1].steps * pace.batch_size // (2 * n_rows), 4, 50))
+    warm = WARM * min(1, usual_steps / steps)  # Left longer with the given labels, members would learn them by heart.
+    rounds = np.linspace(warm, 1, int(np.clip(steps // 250, 2, 8)), endpoint=False).tolist()
+    passes = stages[1].steps * pace.batch_size / n_rows
+    reviews = np.linspace(0, 1, int(np.clip(passes / 2, 4, 50)), endpoint=False)[1:].tolist() if images else []
     return Recipe(game, stages, rounds, reviews, 1 if single else classifier.size, own or callable(settings.augment))
 
 
