@@ -148,6 +148,18 @@ def test_images_are_learned_by_a_convolutional_game(augment):
     assert model.sample(5, data.images, y)[0].shape == (5, 8, 8)
 
 
+def test_what_is_known_of_images_survives_their_revision():
+    images, truth = load_digits(n_class=4, return_X_y=True)
+    images, row = images.reshape(-1, 8, 8), np.arange(len(truth))
+    y = np.where(row % 5 == 0, None, symmetric_noise(truth, 0.25))
+    verified, weights = (row < 40) & (row % 5 > 0), row % 50 != 49
+    model = RobustClassifier(steps=150, class_weight={0: 5}).fit(images, y, weights, verified=verified)
+    issues = model.label_issues_
+    assert (y != truth)[verified].any() and not issues.p_wrong[verified].any()
+    assert np.mean(issues.suggested[~verified] == truth[~verified]) > 0.95
+    assert abs(model.noise_rate_ - np.mean((y != truth)[row % 5 > 0])) < 0.04
+
+
 def test_rows_read_in_batches_give_the_model_of_rows_in_memory(blobs, tmp_path, monkeypatch):
     X, y, _ = blobs
     expected = RobustClassifier(steps=20).fit(X, y).predict_proba(X)
