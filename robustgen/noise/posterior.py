@@ -18,6 +18,7 @@ from robustgen.noise.votes import weigh_votes
 
 FIT_CELLS = 110_000  # Rows times classes from which the noise model is fitted, within 1,000 to 20,000 rows.
 FAINT_NOISE = 0.02
+FEW_PER_CLASS = 30  # With fewer rows a class, doubt shows how little the views have learned, and is no sign of noise.
 
 
 @storable
@@ -134,6 +135,7 @@ def audit(
     if 2 < k <= size / MIN_REGION:
         mixtures = label_mixtures(_mean(views_of(chosen, None)[: len(views) + 1]), given[chosen])
     sample = np.array(views_of(chosen, mixtures), order="C")
+    overlap = overlap if len(usable) >= FEW_PER_CLASS * k else 1.0
     problem = NoisyLikelihood(sample, given[chosen], labels.weights[chosen], x, overlap)
     mix, bias, noise, informative = problem.fit(sceptical)
     prior = np.empty((k, len(given)), np.float32)
