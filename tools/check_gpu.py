@@ -126,7 +126,7 @@ def cifar(images, labels):
 
         game = RobustGame(Committee([ConvNet((3, 32, 32), 10, 64, 2)], 10), None, None, WassersteinBall(0), 0)
         pace = Pace(3e-3, 256, weight_decay=0.05, warmup=0.04, cooldown=0.55, average=0.1)
-        train(game, draw, {"classifier": pace}, 8000, runtime, callbacks=[watch], static=True)
+        train(game, draw, {"classifier": pace}, model.history_[-1]["step"], runtime, callbacks=[watch], static=True)
         return max(seen)
 
     robust = f"fit {seconds:.0f} s, accuracy {accuracy(model.network_.to(runtime.device)):.4f}"
