@@ -64,11 +64,12 @@ class Centre(nn.Module):
             self.scores[:, inside] = (logits - self.offset).log_softmax(1).T
         seed, sceptical = self.runtime.seed_for("noise"), survey.audit is not None and not survey.audit.informative
         found = audit(survey.views, self.scores.numpy(), survey.labels, survey.rows, seed, overlap, sceptical)
-        if not self.rounds:
+        first = (self.held_out == self.held_out[:, :1]).all()  # A round that told no rows apart does not count.
+        if first:
             self.held_out.copy_(torch.from_numpy(found.prior))
         if self.rectify:
             posterior = torch.from_numpy(found.posterior).T.to(self.runtime.device)
-            self.targets.lerp_(posterior, BLEND if self.rounds else 1.0)
+            self.targets.lerp_(posterior, 1.0 if first else BLEND)
         self.rounds += 1
         return replace(found, prior=self.held_out.numpy())
 

@@ -167,7 +167,9 @@ def test_a_pattern_that_only_the_network_sees_is_not_mistaken_for_chance():
     X = np.random.default_rng(0).normal(size=(3000, 6))
     y = X[:, :3].prod(1) > 0
     with warnings.catch_warnings(action="error"):
-        assert RobustClassifier().fit(X[:2000], y[:2000]).score(X[2000:], y[2000:]) > 0.75
+        model = RobustClassifier().fit(X[:2000], y[:2000])
+    assert model.score(X[2000:], y[2000:]) > 0.75
+    assert np.mean(model.pred_probs_.argmax(1) == y[:2000]) > 0.6
 
 
 def test_no_process_is_started(blobs, monkeypatch):
