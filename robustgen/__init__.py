@@ -17,9 +17,9 @@ _HOMES = {
     "discrepancy": "distances",
     "edgan": "estimators.ensembles",
     "find_label_issues": "estimators.issues",
-    "load": "estimators.storage",
+    "load": "io.models",
 }
-_MODULES = ("bounds", "ensembles", "plots")
+_MODULES = ("bounds", "data", "engine", "ensembles", "plots")
 __all__ = [*_HOMES, *_MODULES]
 
 

@@ -14,7 +14,7 @@ from robustgen.core.certificate import Certificate
 from robustgen.core.stored import storable
 
 
-@storable
+@storable("ball", "radius label_cost space")
 @dataclass
 class WassersteinBall:
     """All distributions within 1-Wasserstein distance `radius` of a sample.

@@ -46,7 +46,7 @@ def _root(version: Annotated[bool, Option("--version", callback=_version, help="
 def demo(out: Annotated[Path | None, Option(help="Keep the report and the model in this folder.")] = None) -> None:
     """Compare with cleanlab on digits with spoiled labels."""
     from robustgen.cli.config import run_experiment, validated
-    from robustgen.cli.tasks import classify
+    from robustgen.cli.experiments import classify
 
     settings = {"data": {"name": "digits"}, "corrupt": {"rate": 0.3}, "compare": ["plain", "cleanlab"]}
     config = validated(classify.Config, {"task": "classify", "out": out, **settings})
@@ -90,7 +90,7 @@ def fit(
     """Train a model, and list the labels to check."""
     given = dict(locals())
     from robustgen.cli.config import Data, run_experiment, validated
-    from robustgen.cli.tasks.classify import Certify, Config, Model
+    from robustgen.cli.experiments.classify import Certify, Config, Model
 
     settings = _pick(given, Config) | {"task": "classify", "compare": compare and ",".join(compare).split(",")}
     settings |= {"data": _pick(given, Data), "model": _pick(given, Model), "certify": _pick(given, Certify)}

@@ -13,12 +13,12 @@ import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, StrictBool, ValidationError, model_validator
 
 from robustgen.cli.output import run_folder, say
-from robustgen.data.files import nearest
+from robustgen.core.words import nearest
 
 if TYPE_CHECKING:
     from robustgen.cli.loading import Loaded
 
-TASKS = ("classify", "gan", "edgan", "adda")  # The modules of robustgen.cli.tasks.
+TASKS = ("classify", "gan", "edgan", "adda")  # The modules of robustgen.cli.experiments.
 MAX_BYTES = 1_000_000
 
 # Absolute, so that the config saved with a run can be run again from any folder.
@@ -148,14 +148,14 @@ def read_config(path: Path, out: Path | None = None) -> Experiment:
     if (task := str(settings["task"])) not in TASKS:
         raise ValueError(f"{path.name}: unknown task {task!r}. {nearest(task, TASKS)}")
     settings["out"] = out or settings.get("out") or Path("runs", path.stem)
-    return validated(import_module(f"robustgen.cli.tasks.{task}").Config, settings, path.name)
+    return validated(import_module(f"robustgen.cli.experiments.{task}").Config, settings, path.name)
 
 
 def run_experiment(config: Experiment, overwrite: bool = False) -> None:
     """Run a task into its folder, beside the settings that reproduce it."""
     checkpoint = getattr(getattr(config, "model", None), "checkpoint", None)
     with run_folder(config.out, overwrite, checkpoint) as folder:
-        import_module(f"robustgen.cli.tasks.{config.task}").run(config, folder)
+        import_module(f"robustgen.cli.experiments.{config.task}").run(config, folder)
         (folder / "config.yaml").write_text(config.to_yaml(), "utf-8")
         written = sorted(entry.name for entry in folder.iterdir())
     say(f"Wrote {', '.join(written)} in {config.out}")

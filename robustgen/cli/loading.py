@@ -12,10 +12,11 @@ import pandas as pd
 
 from robustgen.cli.config import Data, Reading
 from robustgen.cli.output import say
-from robustgen.data.cells import labels, typed
-from robustgen.data.files import Table, few, fold, nearest, read_table
+from robustgen.core.words import few, fold, nearest
 from robustgen.data.sources import load_source, pick
 from robustgen.data.subsets import take
+from robustgen.io.cells import labels, typed
+from robustgen.io.tables import Table, read_table
 
 
 @dataclass
@@ -126,7 +127,7 @@ def _unnamed(X: Any) -> pd.DataFrame:
 
 
 def _from_folder(path: Path, reading: Reading, classes: Iterable[object] = ()) -> Loaded:
-    from robustgen.data.inputs import ImageFolder
+    from robustgen.data.datasets import ImageFolder
 
     images = ImageFolder(path)
     names = pd.Index([image.relative_to(path).as_posix() for image in images.paths], name="file")

@@ -12,9 +12,10 @@ from robustgen.cli.config import Location, Reading, Section
 from robustgen.cli.loading import group_codes, load_new, named_columns
 from robustgen.cli.output import is_leader, say
 from robustgen.core.certificate import Certificate
-from robustgen.data.cells import labels, typed
-from robustgen.data.files import Table, few, fold, read_table, write_table
+from robustgen.core.words import few, fold
 from robustgen.data.subsets import one_of_each, take
+from robustgen.io.cells import labels, typed
+from robustgen.io.tables import Table, read_table, write_table
 
 
 class Certify(Section):
@@ -69,7 +70,7 @@ def _load(run: Path, path: Path) -> Any:
     for each in (run / "model.safetensors" if run.is_dir() else run, path):
         each.stat()  # A mistyped path is reported before torch is imported.
 
-    from robustgen.estimators.storage import load
+    from robustgen.io.models import load
 
     if not hasattr(model := load(run), "classes_"):
         raise ValueError(f"{run} holds a {type(model).__name__}, which is not a classifier.")

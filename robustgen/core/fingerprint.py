@@ -14,7 +14,7 @@ BITS_PER_ROW = 3
 FALSE_ALARM = 1e-6
 
 
-@storable
+@storable("fingerprint", "step table n_rows n_single digest")
 @dataclass(eq=False)
 class Fingerprint:
     """A lossy sketch of a training set, enough to tell whether a batch of rows was taken from it.

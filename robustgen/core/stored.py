@@ -1,32 +1,55 @@
-"""The closed list of classes that a model file may name."""
+"""The schema of model files: the closed list of what they may hold."""
 
 import functools
 import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from torch import nn
 
 T = TypeVar("T", bound=type)
 
-STORABLE: dict[str, type] = {}
+
+@dataclass(frozen=True)
+class Schema:
+    """How one class is stored; see `storable`."""
+
+    tag: str
+    cls: type
+    fields: tuple[str, ...]
+    optional: tuple[str, ...]
 
 
-def storable(cls: T) -> T:
-    """Let instances of `cls` be written to model files, under the class's name.
+BY_TAG: dict[str, Schema] = {}
+BY_CLASS: dict[type, Schema] = {}
 
-    A torch module is stored as its constructor's arguments and its ``state_dict``; any other object as its
-    attributes. Both are part of the file format, so renaming either needs a migration.
+
+def storable(tag: str, fields: str, optional: str = "") -> Callable[[T], T]:
+    """Let model files hold instances of a class. The tag and the fields are the format, and its name and home are not.
+
+    Parameters
+    ----------
+    tag : what files call the class
+    fields : names, separated by spaces, all of which a file must have and no others
+        Of a torch module they are the constructor's arguments, which are stored with its ``state_dict``. Of an
+        estimator they are the fitted attributes, which are stored with its parameters. Otherwise they are attributes.
+    optional : attributes that an instance need not have
     """
-    STORABLE[cls.__name__] = cls
-    if issubclass(cls, nn.Module):
-        construct = cls.__init__
 
-        @functools.wraps(construct)
-        def remember(self: nn.Module, *args: Any, **kwargs: Any) -> None:
-            construct(self, *args, **kwargs)
-            given = inspect.signature(construct).bind(self, *args, **kwargs)
-            given.apply_defaults()
-            vars(self)["arguments"] = dict(list(given.arguments.items())[1:])
+    def register(cls: T) -> T:
+        BY_TAG[tag] = BY_CLASS[cls] = Schema(tag, cls, tuple(fields.split()), tuple(optional.split()))
+        if issubclass(cls, nn.Module):
+            construct = cls.__init__
 
-        cls.__init__ = remember  # type: ignore[method-assign]
-    return cls
+            @functools.wraps(construct)
+            def remember(self: nn.Module, *args: Any, **kwargs: Any) -> None:
+                construct(self, *args, **kwargs)
+                given = inspect.signature(construct).bind(self, *args, **kwargs)
+                given.apply_defaults()
+                vars(self)["arguments"] = dict(list(given.arguments.items())[1:])
+
+            cls.__init__ = remember  # type: ignore[method-assign]
+        return cls
+
+    return register

@@ -27,7 +27,7 @@ Run = Callable[[Any], np.ndarray]
 Loaded = tuple[Run, tuple[int, ...], np.ndarray]  # With its input's shape, and its signature: a fixed input's vector.
 
 
-@storable
+@storable("backbone", "name medium device input_shape signature")
 class Backbone:
     """A pretrained model, held by name: a model file carries neither its weights nor its code."""
 

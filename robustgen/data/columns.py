@@ -2,26 +2,20 @@
 
 import re
 from collections import Counter
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
-from scipy import sparse
 
 from robustgen.core.stored import storable
-from robustgen.data.backbones import Backbone
 from robustgen.data.rows import Index
-from robustgen.data.scaling import Scaler, Whole
-from robustgen.data.wide import Bag
+from robustgen.data.scaling import Scaler
+from robustgen.data.text import WORD
 
 MAX_LEVELS = 100
 FEW_ROWS = 64  # Below this, a Python loop is quicker than a call into pandas.
 PERIODS = 86_400 * np.array([1, 7, 365.2425])
-SPACELESS = "\u0e00-\u0e7f\u3040-\u9fff"  # Thai, Japanese and Chinese, where each character counts as a word.
-WORD = re.compile(rf"[{SPACELESS}]|\S+")
-TOKEN = re.compile(rf"[{SPACELESS}]|\w+|[^\w\s]")
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid))$|[a-z]I[dD]$")
 
 
@@ -75,7 +69,7 @@ def numbers(column: pd.Series, lenient: bool) -> np.ndarray:
         raise ValueError(f"Column {column.name!r} held numbers in training. {error}") from None
 
 
-@storable
+@storable("category-column", "codes levels width other missing note")
 class Category:
     """One indicator for each common level, then one for rare and unseen levels and one for missing cells."""
 
@@ -120,7 +114,7 @@ def _key(cell: object) -> str:
     return str(cell)
 
 
-@storable
+@storable("date-column", "name lenient zone step scaler width")
 class Date:
     """The instant, its phase in the day, week and year, and whether it is missing."""
 
@@ -158,34 +152,3 @@ class Date:
     def _parts(seconds: np.ndarray) -> np.ndarray:
         angles = seconds[:, None] % PERIODS * (2 * np.pi / PERIODS)
         return np.column_stack([seconds, np.sin(angles), np.cos(angles), np.isnan(seconds)])
-
-
-@storable
-class Text:
-    """Free text, as a backbone's embedding or, without one, as hashed words and word pairs."""
-
-    def __init__(self, column: pd.Series, backbone: Backbone | None, seed: int) -> None:
-        self.backbone, self.weight = backbone, 1.0
-        parsed = self.parse(column)
-        self.map = Whole(parsed) if backbone else Bag(parsed, seed)
-        self.width = self.map.transform(parsed[:1]).shape[1]
-        self.note = f"text, embedded by {backbone.name}" if backbone else "text, as hashed words and word pairs"
-
-    def parse(self, values: Any) -> Any:
-        from sklearn.feature_extraction.text import HashingVectorizer
-
-        texts = ["" if pd.isna(cell) else str(cell) for cell in values]
-        if self.backbone:
-            return self.backbone.embed(texts)
-        hasher = HashingVectorizer(analyzer=_terms, alternate_sign=False, norm=None)
-        return sparse.csr_array(hasher.transform(texts))
-
-    def encode(self, parsed: Any, index: Index) -> np.ndarray:
-        return self.map.transform(parsed[index]) * self.weight
-
-
-def _terms(text: str) -> list[str]:
-    """Words, their first five letters (a stem that needs no knowledge of the language), and pairs of stems."""
-    words = TOKEN.findall(text.lower())
-    stems = [word[:5] for word in words]
-    return [*stems, *(word for word in words if len(word) > 5), *map(" ".join, pairwise(stems))]

@@ -8,8 +8,9 @@ import torch
 from scipy import sparse
 
 from robustgen.data.backbones import choose_backbone
+from robustgen.data.datasets import Items
 from robustgen.data.images import fit_image_encoder
-from robustgen.data.inputs import Items, as_input, holds_text
+from robustgen.data.inputs import as_input, holds_text
 from robustgen.data.rows import Encoder
 from robustgen.data.tables import SparseEncoder, TableEncoder, as_table
 from robustgen.data.wide import MAX_WIDTH

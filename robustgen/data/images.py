@@ -12,9 +12,12 @@ from torch.nn.functional import interpolate
 from robustgen.core.model import Rows
 from robustgen.core.stored import storable
 from robustgen.data.backbones import Backbone, choose_backbone
-from robustgen.data.inputs import Items, as_input
+from robustgen.data.datasets import ImageFolder, Items, labels_of
+from robustgen.data.inputs import as_input
 from robustgen.data.rows import Encoder, Index, LazyRows, gather, sample_rows
 from robustgen.data.scaling import Whole
+
+__all__ = ["ImageEncoder", "ImageFolder", "PhotoEncoder", "fit_image_encoder", "labels_of"]
 
 PHOTO_SIDE = 64
 MAX_SIDE = 128
@@ -44,7 +47,7 @@ class ImageRows:
         return ImageRows(pixels.to(device), self.centre, self.scale)
 
 
-@storable
+@storable("image-encoder", "shape layout dtype centre scale low high")
 class ImageEncoder(Encoder):
     """Images of one size, shaped (channels, height, width), under one affine map to mean 0 and variance 1.
 
@@ -86,7 +89,7 @@ class ImageEncoder(Encoder):
         return {"hw": pixels[:, 0], "hwc": np.moveaxis(pixels, 1, -1), "chw": pixels}[self.layout]
 
 
-@storable
+@storable("photo-encoder", "backbone low high whole shape")
 class PhotoEncoder(Encoder):
     """Images as a pretrained network's embeddings, centred and scaled as a whole."""
 

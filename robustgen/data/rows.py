@@ -89,3 +89,16 @@ def sample_rows(candidates: np.ndarray, width: float, seed: int) -> np.ndarray:
     if len(candidates) <= size:
         return candidates
     return np.sort(np.random.default_rng(seed).choice(candidates, size, replace=False))
+
+
+def plain_array(X: Any) -> np.ndarray:
+    """A tensor, a masked array or nested lists as an ordinary array."""
+    if isinstance(X, Tensor):
+        return (X.float() if X.is_floating_point() and X.element_size() < 4 else X).numpy(force=True)
+    if isinstance(X, np.ma.MaskedArray):
+        return np.where(X.mask, np.nan, X.data)
+    if isinstance(X, list | tuple):
+        # Left to itself, numpy would turn the numbers beside a string into strings as long as the longest.
+        cells = np.array(X, object)
+        return cells if any(isinstance(cell, str) for cell in cells.flat) else np.asarray(X)
+    return np.asarray(X)

@@ -10,7 +10,7 @@ BOUND = 4.0
 FARTHEST = 1e3  # Beyond this many scales, float32 cannot tell squashed values apart.
 
 
-@storable
+@storable("column-scaler", "centre scale reach")
 class Scaler:
     """Centre each column on its median, divide by a robust scale, and squash: ``z / √(1 + (z/4)²)``.
 
@@ -68,7 +68,7 @@ def _measure(values: np.ndarray) -> tuple[float, float, float]:
     return centre, scale, max(2 * BOUND, min(distances[-1], FARTHEST * scale) / scale)
 
 
-@storable
+@storable("whole-scaler", "centre scale")
 class Whole:
     """Centre vectors and divide them all by one number, to a mean variance of 1, so their geometry is kept."""
 

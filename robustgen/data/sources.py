@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from robustgen.data.files import nearest
+from robustgen.core.words import nearest
 
 BUNDLED = ("breast_cancer", "digits", "iris", "wine")
 TORCHVISION = {name.lower(): name for name in ("MNIST", "CIFAR10", "CIFAR100", "USPS", "CelebA")}

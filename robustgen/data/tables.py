@@ -12,10 +12,11 @@ from torch import Tensor
 
 from robustgen.core.stored import storable
 from robustgen.data.backbones import Backbone
-from robustgen.data.columns import FEW_ROWS, Category, Date, Text, is_serial, numbers, role_of
+from robustgen.data.columns import FEW_ROWS, Category, Date, is_serial, numbers, role_of
 from robustgen.data.inputs import as_input
 from robustgen.data.rows import Encoder, Index, LazyRows, sample_rows
 from robustgen.data.scaling import Scaler
+from robustgen.data.text import Text
 from robustgen.data.wide import MAX_WIDTH, Bag, Reduction
 
 NUMERIC = "fiub"
@@ -44,7 +45,10 @@ def _dense(table: Any, index: Index) -> np.ndarray:
     return block.toarray() if isinstance(block, sparse.csr_array) else block
 
 
-@storable
+@storable(
+    "table-encoder",
+    "frame n_columns names named types notes lenient parts constants numeric gaps scaler kind shape reduction",
+)
 class TableEncoder(Encoder):
     """Scaled numbers, an indicator for each that had gaps, then the categories, dates and texts in column order.
 
@@ -231,7 +235,7 @@ def _restore(values: np.ndarray, kind: str) -> Any:
     return whole.astype(nullable if whole.hasnans else plain)
 
 
-@storable
+@storable("sparse-encoder", "n_columns bag shape")
 class SparseEncoder(Encoder):
     """A sparse matrix too wide to densify, as a `Bag` of its columns."""
 

@@ -15,7 +15,7 @@ RANK = 512
 MAX_TERMS = 30_000
 
 
-@storable
+@storable("reduction", "kept rest width axes")
 class Reduction:
     """Keep the columns that carry most of a matrix's energy, and summarise the others by a truncated SVD."""
 
@@ -33,7 +33,7 @@ class Reduction:
         return np.hstack([kept.toarray() if sparse.issparse(kept) else kept, matrix[:, self.rest] @ self.axes])
 
 
-@storable
+@storable("bag", "terms unit rarity reduction whole width")
 class Bag:
     """Encode a wide CSR array as a bag of terms: TF-IDF weights, rows of length 1, then a `Reduction`."""
 

@@ -16,6 +16,8 @@ from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from robustgen.adaptation.shift import MAX_ROWS, SIGNIFICANT, collapse, measure_shift
+from robustgen.adaptation.teacher import Teacher
 from robustgen.bounds.transfer import adaptation_bound
 from robustgen.core.certificate import Certificate
 from robustgen.core.fingerprint import Fingerprint
@@ -30,12 +32,10 @@ from robustgen.engine import Pace, Runtime, train
 from robustgen.engine.turns import Draw
 from robustgen.estimators.classifier import RobustClassifier
 from robustgen.estimators.gan import weighted_draw
-from robustgen.estimators.runtime import runtime_for
-from robustgen.estimators.shift import MAX_ROWS, SIGNIFICANT, collapse, measure_shift
-from robustgen.estimators.storage import Saveable
 from robustgen.estimators.targets import codes_of
-from robustgen.estimators.teacher import Teacher
+from robustgen.fitting.runtime import runtime_for
 from robustgen.games.adda import ADDAGame
+from robustgen.io.models import Saveable
 from robustgen.networks.dense import DenseCritic
 
 MIN_TARGET_ROWS = 10
@@ -43,7 +43,9 @@ MAX_TARGET_ROWS = 20_000  # More are subsampled, since finding neighbours takes 
 MAX_TARGET_CELLS = 250_000_000  # 1 GB.
 
 
-@storable
+@storable(
+    "adda-classifier", "encoder_ network_ source_model_ classes_ adapted_ rescaled_ history_", optional="file_layout_"
+)
 @dataclass(eq=False, repr=False)
 class ADDAClassifier(Saveable, ClassifierMixin, BaseEstimator):
     """Adversarial discriminative domain adaptation (Tzeng et al., 2017), after a robust fit to the source.

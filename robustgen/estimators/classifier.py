@@ -21,28 +21,34 @@ from robustgen.core.game import Sample
 from robustgen.core.model import Rows, Selected, chunks
 from robustgen.core.random import Random, seeded
 from robustgen.core.stored import storable
+from robustgen.data.datasets import ImageFolder, labels_of
 from robustgen.data.encoding import fit_encoder
-from robustgen.data.inputs import ImageFolder, holds_text, labels_of
+from robustgen.data.inputs import holds_text
 from robustgen.data.tables import SparseEncoder, TableEncoder
 from robustgen.distances import DISTANCES
 from robustgen.engine import Callback
 from robustgen.engine.runtime import pick_device
-from robustgen.estimators.centre import Centre
 from robustgen.estimators.issues import index_of, issue_table
-from robustgen.estimators.outside import fit_on_game, probabilities_of
-from robustgen.estimators.recipe import plan
-from robustgen.estimators.runtime import runtime_for
-from robustgen.estimators.storage import Saveable
-from robustgen.estimators.survey import Survey
 from robustgen.estimators.targets import Targets, as_labels, codes_of, per_row
-from robustgen.estimators.training import play
+from robustgen.fitting.centre import Centre
+from robustgen.fitting.outside import fit_on_game, probabilities_of
+from robustgen.fitting.recipe import plan
+from robustgen.fitting.runtime import runtime_for
+from robustgen.fitting.survey import Survey
+from robustgen.fitting.training import play
 from robustgen.games.robust import generate
+from robustgen.io.models import Saveable
 from robustgen.networks.movers import Mover
 from robustgen.noise.labels import merge_copies
 from robustgen.noise.posterior import Audit
 
 
-@storable
+@storable(
+    "robust-classifier",
+    "classes_ encoder_ geometry_ auditor_ ball_ generator_ _network class_shares_ _offset fingerprint_ estimator_ "
+    "noise_rate_ transition_matrix_ annotator_quality_ history_",
+    optional="n_features_in_ feature_names_in_ file_layout_",
+)
 class RobustClassifier(Saveable, ClassifierMixin, BaseEstimator):
     """A classifier for tables, images or text that learns from partly wrong labels, and says which they are.
 
@@ -116,8 +122,7 @@ class RobustClassifier(Saveable, ClassifierMixin, BaseEstimator):
     (True, True)
     """
 
-    _unsaved = ("label_issues_", "pred_probs_", "augment")
-    augment: Any = "auto"
+    _unsaved = ("augment",)
 
     def __init__(
         self,

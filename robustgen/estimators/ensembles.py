@@ -27,15 +27,19 @@ from robustgen.data.rows import gather
 from robustgen.distances import in_column_order
 from robustgen.ensembles import FourierFeatures, boosting_weights, smallest_norm
 from robustgen.estimators.gan import GAN, discriminate
-from robustgen.estimators.runtime import runtime_for
-from robustgen.estimators.storage import Saveable
+from robustgen.fitting.runtime import runtime_for
+from robustgen.io.models import Saveable
 
 MAX_BYTES = 4_000_000_000  # For the generators' moment matrices: ten of 7,000 features.
 
-storable(Certificate)
+storable(
+    "certificate",
+    "quantity value distribution lower observed delta radius label_cost space assumptions estimate vacuous note "
+    "details",
+)(Certificate)
 
 
-@storable
+@storable("given-sample", "rows")
 class GivenSample:
     """A generator that is known only by some of its rows, which it draws with replacement."""
 
@@ -64,7 +68,7 @@ class _Mixture(Saveable, BaseEstimator):
         return np.concatenate(parts)[chance.permutation(n)]
 
 
-@storable
+@storable("edgan", "bound weights discrepancy gap generators_ seed_")
 @dataclass(eq=False, repr=False, kw_only=True)
 class EDGAN(_Mixture):
     """The mixture that `edgan` returns, which describes its arguments and attributes."""
@@ -153,7 +157,7 @@ def edgan(real: Any, generators: Sequence[Any], features: Any = None, **settings
     return EDGAN(**settings).fit(real, generators, features)
 
 
-@storable
+@storable("adagan", "generators_ seed_ weights")
 class AdaGAN(_Mixture):
     """Boosted GANs (Tolstikhin et al., 2017): each is trained mostly on the rows that those before it miss.
 

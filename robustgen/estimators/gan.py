@@ -27,10 +27,10 @@ from robustgen.data.rows import sample_rows
 from robustgen.distances import DISTANCES, Distance, JensenShannon, Wasserstein
 from robustgen.engine import Pace, Runtime, train
 from robustgen.engine.turns import Draw
-from robustgen.estimators.runtime import runtime_for
-from robustgen.estimators.storage import Saveable
 from robustgen.estimators.targets import as_labels, classes_of
+from robustgen.fitting.runtime import runtime_for
 from robustgen.games.gan import Comparison, GANGame
+from robustgen.io.models import Saveable
 from robustgen.networks.dense import DenseCritic
 from robustgen.networks.generative import NETWORKS, ConvCritic, ConvGenerator, DenseGenerator, Generator, WaveCritic
 
@@ -45,7 +45,7 @@ PENALTIES = {
 MARGIN = 0.25  # Room around a table's range, so that its extremes do not lie where tanh is flat.
 
 
-@storable
+@storable("gan", "judge_ generator_ encoder_ extent_ history_ classes_ candidates_ seed_ class_shares_")
 @dataclass(eq=False, repr=False)
 class GAN(Saveable, BaseEstimator):
     """A generative adversarial network. With the default distance it is the DGAN of Adlam et al. (2019).

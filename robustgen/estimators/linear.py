@@ -12,14 +12,18 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from robustgen.ball import WassersteinBall
+from robustgen.ball.logistic import fit_logistic
 from robustgen.ball.scored import GIVEN_SPACE
 from robustgen.core.fingerprint import Fingerprint
 from robustgen.core.stored import storable
-from robustgen.estimators.logistic_solver import fit_logistic
-from robustgen.estimators.storage import Saveable
+from robustgen.io.models import Saveable
 
 
-@storable
+@storable(
+    "robust-logistic",
+    "n_features_in_ coef_ intercept_ classes_ ball_ fingerprint_ worst_case_loss_ n_iter_",
+    optional="feature_names_in_",
+)
 class RobustLogisticRegression(Saveable, ClassifierMixin, BaseEstimator):
     """The linear model with the least cross-entropy under the worst distribution in a Wasserstein ball.
 

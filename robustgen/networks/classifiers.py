@@ -45,7 +45,7 @@ class Members(nn.Module):
         return [nn.Sequential(self.member(number), last) for number in range(self.size)]
 
 
-@storable
+@storable("ramps", "n_features n_ramps")
 class Ramps(nn.Module):
     """Appends clipped linear ramps of single features, with which a network can learn thresholds as a tree does."""
 
@@ -94,7 +94,7 @@ def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:
     return layer
 
 
-@storable
+@storable("stacked-mlp", "ramps hidden n_classes size")
 class StackedMLP(Members):
     """ReLU networks on `ramps`, stacked so that one batched product runs a layer of them all."""
 
@@ -158,7 +158,7 @@ class StackedMLP(Members):
         return kept
 
 
-@storable
+@storable("committee", "modules n_classes")
 class Committee(Members):
     """Separate modules as members: convolutional networks, or copies of a user's own."""
 
@@ -187,7 +187,7 @@ class Committee(Members):
         return type(self)(list(self.members[:size]), len(self.shift)).to(self.shift.device)
 
 
-@storable
+@storable("conv-net", "shape n_classes width depth")
 class ConvNet(nn.Module):
     """Blocks of 3 x 3 convolutions with batch normalisation, halving the image and doubling `width` between them."""
 

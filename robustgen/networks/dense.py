@@ -20,7 +20,7 @@ def beside(x: Tensor, labels: Tensor | None) -> Tensor:
     return x.flatten(1) if labels is None else torch.cat([x.flatten(1), labels], 1)
 
 
-@storable
+@storable("dense-critic", "shape n_classes n_outputs hidden")
 class DenseCritic(nn.Module):
     """Scores rows of the given `shape`, with their labels if `n_classes` is not zero."""
 

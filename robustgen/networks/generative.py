@@ -62,7 +62,7 @@ class Generator(nn.Module):
         raise NotImplementedError
 
 
-@storable
+@storable("dense-generator", "shape n_classes noise_size")
 class DenseGenerator(Generator):
     """A fully connected generator of rows of the given `shape`."""
 
@@ -74,7 +74,7 @@ class DenseGenerator(Generator):
         return self.layers(noise).unflatten(1, self.shape)
 
 
-@storable
+@storable("wave-critic", "shape n_classes n_outputs")
 class WaveCritic(DenseCritic):
     """A dense critic that also sees sines of random projections, as a plain one learns fine structure slowly."""
 
@@ -93,7 +93,7 @@ class WaveCritic(DenseCritic):
         return super().forward(beside(x, waves), labels)
 
 
-@storable
+@storable("conv-generator", "shape n_classes noise_size width")
 class ConvGenerator(Generator):
     """A dense layer, three doubling deconvolutions and a convolution, for images ``(channels, height, width)``."""
 
@@ -117,7 +117,7 @@ class ConvGenerator(Generator):
         return self.last(x)
 
 
-@storable
+@storable("conv-critic", "shape n_classes n_outputs layers batch_norm")
 class ConvCritic(nn.Module):
     """Scores images ``(channels, height, width)``, with their labels if `n_classes` is not zero.
 

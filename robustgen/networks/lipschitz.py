@@ -46,7 +46,7 @@ class _Orthogonal(nn.Module):
         return nn.functional.linear(x, basis.T if self.wide else basis, self.bias)
 
 
-@storable
+@storable("lipschitz-classifier", "input_shape n_classes lipschitz hidden")
 class LipschitzClassifier(nn.Module):
     """A dense network with ``‖f(x) − f(x')‖₂ ≤ lipschitz · ‖x − x'‖₂``, for certificates that are not vacuous.
 

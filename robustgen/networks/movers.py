@@ -11,7 +11,7 @@ from robustgen.core.stored import storable
 N_MASKS = 512  # Drawing a fresh mask for every row would take a quarter of a step.
 
 
-@storable
+@storable("mover", "shape n_classes flips bounded")
 class Mover(nn.Module):
     """``x' = x + gain · (mask · (donor − x) + push)``, with a learned gain, and a push that a small network makes
     from the row, its label and noise. If `flips`, labels move too.

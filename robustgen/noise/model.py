@@ -14,7 +14,7 @@ OVERLAP = 0.13
 TAILS = 4.0
 
 
-@storable
+@storable("noise-model", "odds slopes destinations")
 @dataclass(eq=False)
 class NoiseModel:
     """A row of true class k is mislabelled at the rate ``(1 − 1/K) · sigmoid(odds[k] + slopes · x)``, where x is

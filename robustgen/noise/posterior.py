@@ -21,7 +21,7 @@ FAINT_NOISE = 0.02
 FEW_PER_CLASS = 30  # With fewer rows a class, doubt shows how little the views have learned, and is no sign of noise.
 
 
-@storable
+@storable("auditor", "noise doubt")
 @dataclass(eq=False)
 class Auditor:
     """A fitted noise model, with what it needs to judge rows that it was not fitted on.

@@ -15,7 +15,7 @@ from PIL import Image
 
 from robustgen.core.certificate import Certificate
 from robustgen.core.files import atomic
-from robustgen.data.inputs import Items
+from robustgen.data.datasets import Items
 
 MAX_QUEUE, MAX_COLUMNS, MAX_CLASSES = 500, 30, 20
 

@@ -11,8 +11,8 @@ from scipy import stats
 
 import robustgen
 from robustgen.cli import main
+from robustgen.cli.experiments.classify import _hold_out
 from robustgen.cli.loading import Loaded
-from robustgen.cli.tasks.classify import _hold_out
 
 CLASSES = np.array(["007", "=1+1", "NA"])
 FIRST_ROW = 4  # Below a title, an empty row and the header.

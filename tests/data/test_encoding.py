@@ -19,7 +19,7 @@ from torch.utils.data import Subset, TensorDataset
 from robustgen.core.stored import storable
 from robustgen.data import rows
 from robustgen.data.encoding import fit_encoder
-from robustgen.estimators.storage import Saveable, load
+from robustgen.io.models import Saveable, load
 
 
 def encode(X, **options):
@@ -252,7 +252,7 @@ def test_text_is_learnable_alone_and_in_a_table():
             encoder.inverse(torch.tensor(Z))
 
 
-@storable
+@storable("encoder-holder", "encoder_")
 class EncoderHolder(Saveable, Encoded):
     pass
 

@@ -13,8 +13,8 @@ from torch.testing import assert_close
 from torch.utils.data import Subset, TensorDataset
 
 from robustgen.data import backbones, rows
+from robustgen.data.datasets import ImageFolder, labels_of
 from robustgen.data.encoding import fit_encoder
-from robustgen.data.inputs import ImageFolder, labels_of
 
 
 def pixels(*shape):

@@ -6,9 +6,9 @@ from sklearn.base import clone
 from sklearn.datasets import load_digits, make_blobs, make_moons
 
 from robustgen import ADDAClassifier, RobustClassifier, bounds, load
+from robustgen.adaptation.shift import collapse, measure_shift
 from robustgen.data.corruptions import shifted, symmetric_noise
 from robustgen.estimators import adda
-from robustgen.estimators.shift import collapse, measure_shift
 
 QUICK = RobustClassifier(radius=0, steps=100)
 

@@ -13,7 +13,7 @@ from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
 from robustgen import RobustLogisticRegression, WassersteinBall, load
-from robustgen.estimators import logistic_solver
+from robustgen.ball import logistic as logistic_solver
 
 
 def problem(n, width, n_classes, seed=0):

@@ -75,7 +75,6 @@ def main():
     from robustgen.data import tables, wide
     from robustgen.estimators import recipe
 
-
     stacked, convolutional = recipe.StackedMLP, recipe.ConvNet
     recipe.StackedMLP = lambda ramps, hidden, *rest: stacked(ramps, (8, 8), *rest)
     recipe.ConvNet = lambda shape, n_classes, width, depth: convolutional(shape, n_classes, 2, depth)

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from robustgen.core.model import Selected
 from robustgen.engine import Progress, Runtime
-from robustgen.estimators.recipe import Recipe
-from robustgen.estimators.survey import Survey
+from robustgen.fitting.recipe import Recipe
+from robustgen.fitting.survey import Survey
 from robustgen.networks.classifiers import Members
 from robustgen.noise.model import OVERLAP
 from robustgen.noise.posterior import Audit, audit

@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from robustgen.data import files
-from robustgen.data.cells import labels, typed
-from robustgen.data.files import Table, read_table, write_table
+from robustgen.io import tables as files
+from robustgen.io.cells import labels, typed
+from robustgen.io.tables import Table, read_table, write_table
 
 HEADER = ["city", "code", "joined", "income", "label"]
 ROWS = [

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from robustgen.core.game import Sample
 from robustgen.core.random import Random
-from robustgen.estimators.centre import Centre
+from robustgen.fitting.centre import Centre
 from robustgen.games.robust import RobustGame, generate
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from robustgen.cli.config import Data, Experiment, OneOrMore
+from robustgen.cli.experiments.gan import SCORED_ROWS, Model, picture, reference, scores
 from robustgen.cli.output import say, write_metrics
-from robustgen.cli.tasks.gan import SCORED_ROWS, Model, picture, reference, scores
 
 Features = Literal["fourier", "raw", "classifier"]
 

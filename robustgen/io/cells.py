@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
-from robustgen.data.files import Table, few, fold
+from robustgen.core.words import few, fold
+from robustgen.io.tables import Table
 
 # The two ways to spell each kind, under the option that settles which is meant.
 _SPELLINGS = {"number": ("--decimal", "point", "comma"), "date": ("--dates", "day-first", "month-first")}

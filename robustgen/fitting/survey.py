@@ -10,7 +10,7 @@ from scipy.special import entr
 from torch import Tensor
 
 from robustgen.core.model import Mapped, Rows
-from robustgen.estimators.geometry import Geometry, two_valued
+from robustgen.fitting.geometry import Geometry, two_valued
 from robustgen.networks.classifiers import Ramps
 from robustgen.noise.labels import Labels
 from robustgen.noise.model import OVERLAP

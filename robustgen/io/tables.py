@@ -1,11 +1,9 @@
 """Finding the table in a user's file, and writing tables that are safe to open in a spreadsheet."""
 
 import csv
-import difflib
 import gzip
 import io
 import re
-import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -19,6 +17,7 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook
 
 from robustgen.core.files import atomic
+from robustgen.core.words import few, fold, nearest
 
 MAX_BYTES = 2 * 10**9
 MAX_CELLS = 300_000_000
@@ -31,25 +30,6 @@ _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
 _TOP = 50  # The header is looked for among this many rows.
 _NUMBER = r"[-+]?[\d.,]*\d[\d.,]*(?:[eE][-+]?\d+)?%?"
 _FORMULA = r"'*[=+\-@\t\r]"  # Apostrophes count, so that text which already starts with one survives the round trip.
-
-
-def fold(name: object) -> str:
-    """The form in which two spellings of one name are equal: case, spacing and Unicode variants are dropped."""
-    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
-
-
-def nearest(name: str, choices: Iterable[object]) -> str:
-    """A sentence that offers the choice closest to `name`, or lists the first few if none is close."""
-    known = {fold(choice): str(choice) for choice in choices}
-    if close := difflib.get_close_matches(fold(name), known, n=1, cutoff=0.65):
-        return f"Did you mean {known[close[0]]!r}?"
-    return f"Choose from {few(repr(choice[:40]) for choice in known.values())}."
-
-
-def few(items: Iterable[object], most: int = 20) -> str:
-    """List at most `most` items, and count the rest."""
-    shown = [str(item) for item in items]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
 
 
 @dataclass

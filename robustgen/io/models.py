@@ -1,7 +1,8 @@
 """Model files: safetensors, with a JSON header that says how the tensors make up a model."""
 
-import contextlib
 import copy
+import hashlib
+import inspect
 import json
 import math
 import os
@@ -20,21 +21,23 @@ from torch import Tensor, nn
 import robustgen
 from robustgen.core.files import atomic
 from robustgen.core.random import seeded
-from robustgen.core.stored import STORABLE
+from robustgen.core.stored import BY_CLASS, BY_TAG, Schema
+from robustgen.io import format1
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Saveable:
     """Gives a `storable` estimator its `save` method."""
 
-    _unsaved: tuple[str, ...] = ()  # Attributes with an entry for each training row.
+    _unsaved: tuple[str, ...] = ()  # Parameters that hold code.
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one file, which holds no training rows and no code. `load` reads it."""
         check_is_fitted(self)
         writer = _Writer()
         header = {"format": FORMAT, "version": robustgen.__version__, "model": writer.pack(self)}
+        header["checksum"] = _checksum(header["model"], writer.tensors)
         content = safetensors.torch.save(writer.tensors, {"robustgen": json.dumps(header, allow_nan=False)})
         with atomic(path) as scratch:
             scratch.write_bytes(content)
@@ -61,11 +64,26 @@ def load(path: str | os.PathLike[str], classifier: Any = None) -> Any:
         raise ValueError(f"{path} is not a robustgen model file, or it is truncated.") from error
     if version > FORMAT:
         raise ValueError(f"{path} has format {version}, newer than this robustgen reads ({FORMAT}). Upgrade robustgen.")
+    if (version > 1 or "checksum" in header) and header.get("checksum") != _checksum(header.get("model"), tensors):
+        raise ValueError(f"{path} is damaged: its content does not match its checksum.")
     try:
         with seeded(0):  # Building a network draws initial weights.
-            return _Reader(tensors, classifier).unpack(header["model"])
+            return _Reader(tensors, classifier, version).unpack(header["model"])
     except (KeyError, TypeError, RuntimeError, AttributeError, IndexError) as error:
         raise ValueError(f"{path} is damaged, or does not match the classifier given: {error}") from error
+
+
+def _checksum(model: object, tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(json.dumps(model).encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(safetensors.torch.save({name: tensor}))
+    return digest.hexdigest()
+
+
+def _parameters(cls: type) -> dict[str, Any]:
+    """The default of each parameter of an estimator; nothing for another class."""
+    listed = inspect.signature(cls).parameters if issubclass(cls, Saveable) else {}
+    return {name: parameter.default for name, parameter in listed.items()}
 
 
 class _Writer:
@@ -112,13 +130,17 @@ class _Writer:
 
     def _pack_object(self, value: Any) -> Any:
         cls = value if isinstance(value, type) else type(value)
-        if STORABLE.get(cls.__name__) is cls:
+        if schema := BY_CLASS.get(cls):
             if value is cls:
-                return {"class": cls.__name__}
+                return {"class": schema.tag}
             if isinstance(value, nn.Module):
-                return {"module": [cls.__name__, self.pack(value.arguments), self.pack(dict(value.state_dict()))]}
-            kept = {name: item for name, item in vars(value).items() if name not in getattr(cls, "_unsaved", ())}
-            return {"object": [cls.__name__, self.pack(kept)]}
+                arguments = {name: vars(value)["arguments"][name] for name in schema.fields}
+                return {"module": [schema.tag, self.pack(arguments), self.pack(dict(value.state_dict()))]}
+            defaults = _parameters(cls)
+            held = vars(value) | {name: defaults[name] for name in getattr(cls, "_unsaved", ())}
+            kept = {name: held[name] for name in (*defaults, *schema.fields, *schema.optional) if name in held}
+            _check_fields(schema, kept)
+            return {"object": [schema.tag, self.pack(kept)]}
         if isinstance(value, nn.Module):
             return {"own_module": self.pack([getattr(value, "made_for", None), dict(value.state_dict())])}
         if isinstance(value, BaseEstimator):
@@ -133,8 +155,8 @@ class _Writer:
 class _Reader:
     """The inverse of `_Writer`. It builds only `storable` classes and what the caller supplied."""
 
-    def __init__(self, tensors: dict[str, Tensor], classifier: Any) -> None:
-        self.tensors, self.classifier = tensors, classifier
+    def __init__(self, tensors: dict[str, Tensor], classifier: Any, version: int) -> None:
+        self.tensors, self.classifier, self.old = tensors, classifier, version == 1
 
     def unpack(self, node: Any) -> Any:
         if isinstance(node, list):
@@ -153,14 +175,43 @@ class _Reader:
             "array": lambda parts: np.array(parts[2], dtype=parts[0]).reshape(parts[1]),
             "index": pd.Index,
             "series": lambda parts: pd.Series(parts[0], parts[1], name=parts[2]),
-            "class": _storable,
-            "module": lambda parts: _filled(_storable(parts[0])(**parts[1]), parts[2]),
-            "object": lambda parts: _restored(_storable(parts[0]), parts[1]),
+            "class": lambda name: self._schema(name).cls,
+            "module": lambda parts: self._module(*parts),
+            "object": lambda parts: self._object(*parts),
             "own_factory": lambda _: self._own(),
             "own_module": lambda parts: self._own_module(*parts),
             "skops": self._skops,
         }
         return readers[kind](content)
+
+    def _schema(self, name: str) -> Schema:
+        tag = format1.TAGS[name] if self.old else name
+        for home in robustgen._HOMES.values():  # A class is listed once its module is imported.
+            if tag not in BY_TAG:
+                import_module(f"robustgen.{home}")
+        return BY_TAG[tag]
+
+    def _upgraded(self, schema: Schema, fields: dict[str, Any]) -> dict[str, Any]:
+        if self.old:
+            fields = _parameters(schema.cls) | fields
+            format1.UPGRADES.get(schema.tag, lambda _: None)(fields)
+        return fields
+
+    def _module(self, name: str, arguments: dict[str, Any], state: dict[str, Tensor]) -> nn.Module:
+        schema = self._schema(name)
+        arguments = self._upgraded(schema, arguments | {"state": state})
+        state = arguments.pop("state")
+        _check_fields(schema, arguments)
+        return _filled(schema.cls(**arguments), state)
+
+    def _object(self, name: str, fields: dict[str, Any]) -> object:
+        schema = self._schema(name)
+        fields = self._upgraded(schema, fields)
+        # Format 1 also kept whatever attributes a user had added.
+        _check_fields(schema, fields, extra=self.old)
+        instance: object = object.__new__(schema.cls)
+        vars(instance).update(fields)
+        return instance
 
     def _own(self) -> Any:
         if self.classifier is None:
@@ -190,20 +241,16 @@ def _is_class_of(packages: set[str], name: str) -> bool:
     return isinstance(found, type) and found.__module__.split(".")[0] in packages
 
 
-def _storable(name: str) -> type:
-    for home in robustgen._HOMES.values():  # A class is listed once its module is imported.
-        if name not in STORABLE:
-            with contextlib.suppress(ModuleNotFoundError):
-                import_module(f"robustgen.{home}")
-    return STORABLE[name]
+def _check_fields(schema: Schema, fields: dict[str, Any], extra: bool = False) -> None:
+    parameters = set(_parameters(schema.cls))
+    unfitted = parameters and not set(schema.fields) & set(fields)  # An estimator that is the setting of another.
+    needed = parameters if unfitted else parameters | set(schema.fields)
+    if missing := needed - set(fields):
+        raise KeyError(f"a {schema.tag} lacks {sorted(missing)}")
+    if not extra and (unknown := set(fields) - needed - set(schema.optional)):
+        raise KeyError(f"a {schema.tag} has no {sorted(unknown)}")
 
 
 def _filled(module: nn.Module, state: dict[str, Tensor]) -> nn.Module:
     module.load_state_dict(state)
     return module.eval()
-
-
-def _restored(cls: type, attributes: dict[str, Any]) -> Any:
-    instance: Any = object.__new__(cls)
-    vars(instance).update(attributes)
-    return instance

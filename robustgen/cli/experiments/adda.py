@@ -8,8 +8,8 @@ import pandas as pd
 from pydantic import Field
 
 from robustgen.cli.config import Data, Experiment, Training
+from robustgen.cli.experiments.classify import Corrupt
 from robustgen.cli.output import say, write_metrics
-from robustgen.cli.tasks.classify import Corrupt
 from robustgen.data.subsets import take
 
 

@@ -16,6 +16,7 @@ from sklearn.preprocessing import FunctionTransformer
 from torch import nn
 
 from robustgen import RobustClassifier, load
+from robustgen.io import models
 
 
 @pytest.fixture
@@ -86,7 +87,7 @@ def test_the_file_holds_no_training_row(blobs, model, path):
 def test_truncated_foreign_and_newer_files_are_refused(model, path):
     model.save(path)
     header, whole = header_of(path), path.read_bytes()
-    rewrite(path, header | {"format": 2})
+    rewrite(path, header | {"format": 3})
     with pytest.raises(ValueError, match="newer"):
         load(path)
     rewrite(path, header | {"model": {"object": ["Popen", {"dict": []}]}})
@@ -100,6 +101,26 @@ def test_truncated_foreign_and_newer_files_are_refused(model, path):
         write()
         with pytest.raises(ValueError, match="not a robustgen model"):
             load(path)
+
+
+def test_a_change_to_any_part_of_a_file_is_noticed(model, path):
+    model.save(path)
+    header, whole = header_of(path), path.read_bytes()
+    rewrite(path, json.loads(json.dumps(header).replace('["mixup", true]', '["mixup", false]')))
+    with pytest.raises(ValueError, match="checksum"):
+        load(path)
+    for position in np.random.default_rng(0).integers(len(whole) // 2, len(whole), 10):
+        path.write_bytes(whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :])
+        with pytest.raises(ValueError, match="checksum"):
+            load(path)
+
+
+def test_a_missing_attribute_does_not_load_silently(model, path):
+    model.save(path)
+    header = json.loads(json.dumps(header_of(path)).replace('"fence"', '"hedge"'))
+    rewrite(path, header | {"checksum": models._checksum(header["model"], safetensors.torch.load_file(path))})
+    with pytest.raises(ValueError, match=r"lacks .'fence'"):
+        load(path)
 
 
 def test_a_function_named_in_the_file_is_refused(blobs, path):

@@ -14,8 +14,9 @@ from robustgen.cli.config import Data, Experiment, OneOrMore, Section, Training
 from robustgen.cli.loading import Loaded, read_corrections
 from robustgen.cli.output import is_leader, say, write_metrics
 from robustgen.cli.serving import Certify
-from robustgen.data.files import few, write_table
+from robustgen.core.words import few
 from robustgen.data.subsets import one_of_each
+from robustgen.io.tables import write_table
 
 MAX_COPIED = 50  # The most columns of the data that the review queue repeats.
 

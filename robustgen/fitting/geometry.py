@@ -13,7 +13,7 @@ from robustgen.core.stored import storable
 MIN_FOR_MEAN = 10  # A mean of fewer rows would give too much of them away in a model file.
 
 
-@storable
+@storable("geometry", "scales near apart means fence")
 @dataclass(eq=False)
 class Geometry:
     """Lengths in the space of the ball.

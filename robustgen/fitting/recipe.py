@@ -16,8 +16,8 @@ from robustgen.core.random import Random
 from robustgen.data.augment import augment
 from robustgen.distances import DISTANCES, Distance, Wasserstein
 from robustgen.engine import Pace
-from robustgen.estimators.geometry import two_valued
-from robustgen.estimators.survey import Survey, ramps_for
+from robustgen.fitting.geometry import two_valued
+from robustgen.fitting.survey import Survey, ramps_for
 from robustgen.games.robust import RobustGame
 from robustgen.networks.classifiers import Committee, ConvNet, Members, StackedMLP
 from robustgen.networks.dense import DenseCritic

@@ -11,8 +11,8 @@ from torch import Tensor
 from robustgen.core.game import Sample
 from robustgen.core.random import Random
 from robustgen.engine import Callback, train
-from robustgen.estimators.centre import Centre, Review
-from robustgen.estimators.recipe import Recipe, Stage
+from robustgen.fitting.centre import Centre, Review
+from robustgen.fitting.recipe import Recipe, Stage
 from robustgen.networks.classifiers import Members
 from robustgen.networks.movers import Mover
 from robustgen.noise.posterior import Audit

@@ -1,0 +1,1 @@
+"""What adapting to an unlabelled domain needs besides its game."""

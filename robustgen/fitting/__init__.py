@@ -1,0 +1,1 @@
+"""One robust fit, from examples and a recipe to a result."""
