@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ MAX_LEVELS = 100
 FEW_ROWS = 64  # Below this, a Python loop is quicker than a call into pandas.
 PERIODS = 86_400 * np.array([1, 7, 365.2425])
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid))$|[a-z]I[dD]$")
+
+Cells = pd.Series | np.ndarray
 
 
 def role_of(column: pd.Series) -> str:
@@ -77,8 +80,8 @@ class Category:
         cells = column.dropna().tolist()
         # A level that only a row or two have would put an identifier in the model file.
         least = 2 if len(cells) < 200 else 3
-        common = {key: n for key, n in Counter(map(_key, cells)).most_common(MAX_LEVELS) if n >= least}
-        spelling = {_key(cell): cell if isinstance(cell, int | float) else str(cell) for cell in set(cells)}
+        common = {key: n for key, n in Counter(map(level_key, cells)).most_common(MAX_LEVELS) if n >= least}
+        spelling = {level_key(cell): cell if isinstance(cell, int | float) else str(cell) for cell in set(cells)}
         self.codes = {key: code for code, key in enumerate(sorted(common))}
         self.levels = [spelling[key] for key in self.codes]
         rare, missing = sum(common.values()) < len(cells), len(cells) < len(column)
@@ -91,10 +94,7 @@ class Category:
             self.width, self.note = 0, "constant, ignored" if common else "identifier, ignored"
 
     def parse(self, values: Any) -> np.ndarray:
-        if len(values) <= FEW_ROWS:
-            return np.array([self.missing if pd.isna(cell) else self._code(cell) for cell in values])
-        positions, distinct = pd.factorize(values)
-        return np.array([*map(self._code, distinct), self.missing], np.int8)[positions]
+        return map_cells(values, self._code, self.missing, np.int8)
 
     def encode(self, codes: np.ndarray, index: Index) -> np.ndarray:
         return codes[index, None] == np.arange(self.width)
@@ -104,10 +104,18 @@ class Category:
         return pd.Categorical.from_codes(np.where(codes < len(self.levels), codes, -1), self.levels)
 
     def _code(self, cell: object) -> int:
-        return self.codes.get(_key(cell), self.other)
+        return self.codes.get(level_key(cell), self.other)
 
 
-def _key(cell: object) -> str:
+def map_cells(cells: Cells, convert: Callable[[Any], object], missing: object, dtype: type) -> np.ndarray:
+    """Convert each cell that is not missing, calling `convert` once for each distinct one."""
+    if len(cells) <= FEW_ROWS:
+        return np.array([missing if pd.isna(cell) else convert(cell) for cell in cells], dtype)
+    positions, distinct = pd.factorize(cells)
+    return np.array([*map(convert, distinct.tolist()), missing], dtype)[positions]
+
+
+def level_key(cell: object) -> str:
     """One spelling for 1, 1.0 and "1", since a level's type depends on the other cells that were read with it."""
     if isinstance(cell, float | np.floating):
         return str(int(cell) if cell.is_integer() else float(cell))

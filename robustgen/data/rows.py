@@ -44,10 +44,20 @@ class Encoder(ABC):
     kind : {"table", "image", "embedding"}
     shape : tuple of int
         The shape of one encoded row.
+    level_counts : list of int
+        The number of levels in each column that has too many for indicators, or whose whole numbers might be codes.
     """
 
     kind: str
     shape: tuple[int, ...]
+
+    @property
+    def level_counts(self) -> list[int]:
+        return []
+
+    def levels(self, X: Any) -> np.ndarray:
+        """Each row's level in the columns of `level_counts`, as int32: -1 if missing, or seen once or never."""
+        return np.empty((len(self.read(X)), 0), np.int32)
 
     @abstractmethod
     def read(self, X: Any) -> Rows:

@@ -14,12 +14,14 @@ from robustgen.core.stored import storable
 from robustgen.data.backbones import Backbone
 from robustgen.data.columns import FEW_ROWS, Category, Date, is_serial, numbers, role_of
 from robustgen.data.inputs import as_input
+from robustgen.data.levels import FEW_VALUES, MAX_CODED, Levels
 from robustgen.data.rows import Encoder, Index, LazyRows, sample_rows
 from robustgen.data.scaling import Scaler
 from robustgen.data.text import Text
 from robustgen.data.wide import MAX_WIDTH, Bag, Reduction
 
 NUMERIC = "fiub"
+NAME_LENGTH = 60  # Longer texts are prose, which a model file must not hold, rather than the names of things.
 
 
 def as_table(X: Any, width: int | None = None) -> Any:
@@ -47,7 +49,7 @@ def _dense(table: Any, index: Index) -> np.ndarray:
 
 @storable(
     "table-encoder",
-    "frame n_columns names named types notes lenient parts constants numeric gaps scaler kind shape reduction",
+    "frame n_columns names named types notes lenient parts constants numeric gaps scaler kind shape reduction coded",
 )
 class TableEncoder(Encoder):
     """Scaled numbers, an indicator for each that had gaps, then the categories, dates and texts in column order.
@@ -81,7 +83,7 @@ class TableEncoder(Encoder):
         self.named = frame and any(isinstance(name, str) for name in self.names)
         if self.named and table.columns.has_duplicates:
             raise ValueError(f"X has more than one column named {table.columns[table.columns.duplicated()][0]!r}.")
-        rows = sample_rows(rows, self.n_columns, seed)
+        everyone, rows = rows, sample_rows(rows, self.n_columns, seed)
         if isinstance(table, pd.DataFrame):
             sample = table.iloc[rows]
             self.types = [dtype.kind for dtype in sample.dtypes]
@@ -96,7 +98,8 @@ class TableEncoder(Encoder):
         self.parts = [(j, makers[role](sample.iloc[:, j])) for j, role in enumerate(roles) if role in makers]
         for j, part in self.parts:
             self.notes[j] = part.note
-        self._fit_numbers(sample, [j for j, role in enumerate(roles) if role.startswith("number")], keep_width)
+        block = self._fit_numbers(sample, [j for j, role in enumerate(roles) if role.startswith("number")], keep_width)
+        self.coded = self._fit_levels(table, everyone, roles, block)
 
         texts = [part for _, part in self.parts if isinstance(part, Text)]
         others = len(self.numeric) + sum(part.width > 0 for _, part in self.parts) - len(texts)
@@ -110,7 +113,7 @@ class TableEncoder(Encoder):
             self.reduction = Reduction(encoded, MAX_WIDTH, seed)
             self.shape = (self.reduction.width,)
 
-    def _fit_numbers(self, sample: Any, candidates: list[int], keep_width: bool) -> None:
+    def _fit_numbers(self, sample: Any, candidates: list[int], keep_width: bool) -> np.ndarray:
         block = self._numbers(sample, candidates, candidates) if isinstance(sample, pd.DataFrame) else sample
         block = np.asarray(block, np.float64, order="F")
         assert_all_finite(block, allow_nan=True, input_name="X")
@@ -131,7 +134,49 @@ class TableEncoder(Encoder):
                 self.notes[j], self.constants[j] = "constant, ignored", low[k]
         kept = used | keep_width
         self.numeric, self.gaps = np.array(candidates, int)[kept], np.flatnonzero((gaps & used)[kept])
-        self.scaler = Scaler().fit(np.where(used, block, low)[:, kept])
+        block = np.where(used, block, low)[:, kept]
+        self.scaler = Scaler().fit(block)
+        return block
+
+    def _fit_levels(
+        self, table: Any, rows: np.ndarray, roles: list[str], block: np.ndarray
+    ) -> list[tuple[int, Levels]]:
+        """Levels are counted on all `rows`, since in a sample most of a large table's would be seen once."""
+        found: dict[int, Levels | None] = {}
+        if not isinstance(table, pd.DataFrame | np.ndarray):
+            return []
+        whole = (np.fmax.reduce(block) - np.fmin.reduce(block) >= FEW_VALUES) & ~(block[:100] % 1 > 0).any(0)
+        for j in self.numeric[whole].tolist() if whole.sum() <= MAX_CODED else []:
+            values = table[rows, j] if isinstance(table, np.ndarray) else numbers(table.iloc[rows, j], True)
+            found[j] = Levels.of_numbers(values.astype(np.float64))
+        indicators = {j: len(part.codes) for j, part in self.parts if isinstance(part, Category)}
+        for j, role in enumerate(roles):
+            if role not in ("category", "identifier", "text"):
+                continue
+            column = table.iloc[rows, j]
+            if role == "category" or column.duplicated(keep=False)[column.notna().to_numpy()].mean() > 0.5:
+                found[j] = levels = Levels.of_category(column, indicators.get(j, 0))
+                if levels and role != "text":
+                    self.notes[j] = f"category with {len(levels):,} levels"
+                elif levels and np.mean([len(key) for key in levels.keys]) > NAME_LENGTH:
+                    del found[j]
+        return [(j, levels) for j, levels in sorted(found.items()) if levels]
+
+    @property
+    def level_counts(self) -> list[int]:
+        return [len(levels) for _, levels in self.coded]
+
+    def levels(self, X: Any) -> np.ndarray:
+        table, positions = self._locate(X)
+        found = np.empty((table.shape[0], len(self.coded)), np.int32)
+        if self.coded and not isinstance(table, pd.DataFrame | np.ndarray):
+            table = _dense(table, slice(None))
+        for k, (j, levels) in enumerate(self.coded):
+            cells = table[:, j] if isinstance(table, np.ndarray) else table.iloc[:, positions[j]]
+            if isinstance(levels.keys, np.ndarray) and cells.dtype.kind not in "fiu":
+                cells = numbers(pd.Series(cells), True)
+            found[:, k] = levels.number(cells)
+        return found
 
     def read(self, X: Any) -> LazyRows:
         return self._rows(*self._locate(X))
@@ -155,7 +200,7 @@ class TableEncoder(Encoder):
     def _match(self, names: list[Any]) -> np.ndarray:
         """Where each training column is among `names`. Columns that were ignored may be absent."""
         found = {name: position for position, name in enumerate(names)}
-        needed = [self.names[j] for j in sorted([*self.numeric, *(j for j, _ in self.parts)])]
+        needed = [self.names[j] for j in sorted({*self.numeric, *(j for j, _ in self.parts + self.coded)})]
         if missing := [name for name in needed if name not in found]:
             raise ValueError(f"X is missing {len(missing)} column(s) seen in training: {str(missing[:10])[1:-1]}.")
         if len(found) < len(names) and (twice := [name for name in needed if names.count(name) > 1]):

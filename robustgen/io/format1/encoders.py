@@ -3,4 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-UPGRADES: dict[str, Callable[[dict[str, Any]], None]] = {}
+
+def _table(fields: dict[str, Any]) -> None:
+    fields["coded"] = []
+
+
+UPGRADES: dict[str, Callable[[dict[str, Any]], None]] = {"table-encoder": _table}

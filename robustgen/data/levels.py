@@ -1,0 +1,54 @@
+"""Numbering the levels of a column that has too many of them for indicators."""
+
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from robustgen.core.stored import storable
+from robustgen.data.columns import Cells, level_key, map_cells
+
+FEW_VALUES = 30  # A network or a tree can tell this many codes apart from their order alone.
+MAX_CODED = 64  # More columns of whole numbers than this are measurements of one kind, such as pixels or counts.
+
+
+@storable("column-levels", "keys")
+class Levels:
+    """The values that a column holds on at least two rows, as sorted numbers or as a list of texts."""
+
+    def __init__(self, keys: np.ndarray | list[str]) -> None:
+        self.keys = keys
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @classmethod
+    def of_numbers(cls, values: np.ndarray) -> Self | None:
+        """The levels of numbers that might be codes: whole, of many values, and mostly repeated."""
+        values = values[~np.isnan(values)]
+        if np.any(values % 1):
+            return None
+        keys, counts = np.unique(values, return_counts=True)
+        again = counts > 1
+        return cls(keys[again]) if again.sum() > FEW_VALUES and counts[again].sum() > len(values) / 2 else None
+
+    @classmethod
+    def of_category(cls, column: pd.Series, indicators: int) -> Self | None:
+        """The levels of a category, if many repeat and some of those have no indicator."""
+        counts = column.value_counts(sort=False)
+        counts = counts.groupby(np.array([level_key(cell) for cell in counts.index.tolist()], object)).sum()
+        keys = counts.index[counts > 1].tolist()
+        return cls(keys) if len(keys) > max(indicators, FEW_VALUES) else None
+
+    def number(self, cells: Cells) -> np.ndarray:
+        """The position of each cell among the levels, or -1."""
+        if isinstance(self.keys, np.ndarray):
+            values = np.asarray(cells, np.float64)
+            found = self.keys.searchsorted(values).clip(max=len(self) - 1)
+            return np.where(self.keys[found] == values, found, -1)
+        return map_cells(cells, lambda cell: self._positions.get(level_key(cell), -1), -1, np.int32)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {key: position for position, key in enumerate(self.keys)}
