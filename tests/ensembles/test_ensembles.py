@@ -49,7 +49,7 @@ def test_raw_columns_cannot_see_six_missing_modes_but_features_can():
     def near(x):
         return np.exp(-np.square(x[:, None] - RING_CENTRES).sum(2) / 0.08)
 
-    assert edgan(RING_CENTRES, [RING_CENTRES[::3]]).discrepancy == pytest.approx(0, abs=1e-12)
+    assert edgan(RING_CENTRES, [RING_CENTRES[::3]], None).discrepancy == pytest.approx(0, abs=1e-12)
     assert edgan(RING_CENTRES, [RING_CENTRES[::3]], near).discrepancy == pytest.approx(0.88888, abs=1e-4)
     X, modes = ring(6000, 1)
     mixture = edgan(ring(3000)[0], [X[modes % 3 == 0], X[modes % 3 > 0], 2 * X], "fourier")
@@ -57,10 +57,32 @@ def test_raw_columns_cannot_see_six_missing_modes_but_features_can():
     assert mixture.bound.status == "certificate" and mixture.bound.observed == pytest.approx(mixture.discrepancy)
 
 
+def people(n, age, seed):
+    rng = np.random.default_rng(seed)
+    return np.c_[rng.normal(age, 5, n), rng.lognormal(10.5, 0.5, n)]
+
+
+def test_units_do_not_decide_the_default_weights():
+    real = np.vstack([people(1400, 30, 0), people(600, 60, 1)])
+    samples = [people(2000, 30, 2), people(2000, 60, 3), np.c_[people(2000, 90, 4)[:, 0], real[:, 1]]]
+    assert edgan(real, samples, None).weights[2] > 0.9  # Raw moments see only the incomes.
+    weights = edgan(real, samples).weights
+    np.testing.assert_allclose(weights, [0.7, 0.3, 0], atol=0.03)
+    converted = [rows * [12, 1e-6] + [-500, 3] for rows in (real, *samples)]
+    np.testing.assert_allclose(edgan(converted[0], converted[1:]).weights, weights, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(300,), (300, 2, 3), (15, 1)])
+def test_the_default_features_take_any_shape_and_see_means(shape):
+    real, same = np.random.default_rng(0).normal(size=(2, *shape))
+    mixture = edgan(real + 3, [same - 3, same + 3])
+    assert mixture.weights[1] > 0.8 and mixture.bound.estimate == (len(real) < 20)
+
+
 def test_the_bound_is_a_certificate_only_with_a_norm_chosen_beforehand():
     real, other = np.random.default_rng(0).normal(size=(2, 5000, 3)) * [[[1]], [[2]]]
-    assert edgan(real, [other]).discrepancy == pytest.approx(discrepancy(real, other))
-    assert edgan(real, [other]).bound.status == "estimate"
+    assert edgan(real, [other], None).discrepancy == pytest.approx(discrepancy(real, other))
+    assert edgan(real, [other], None).bound.status == "estimate"
     clipped = edgan(real, [other], max_norm=2.0)
     assert clipped.bound.status == "certificate" and clipped.bound.observed == pytest.approx(clipped.discrepancy)
 
@@ -86,7 +108,7 @@ def test_tables_are_matched_by_column_name(tmp_path):
     drawn = load(tmp_path / "mixture").sample(1000)
     assert list(drawn) == ["size", "pet"] and (drawn.pet == "cat").mean() == pytest.approx(1 / 3, abs=0.07)
     with pytest.raises(ValueError, match="pass features='fourier'"):
-        edgan(real, parts)
+        edgan(real, parts, None)
 
 
 @pytest.mark.parametrize("score", [discrepancy, frechet_distance, likelihoods])
