@@ -13,6 +13,7 @@ from torch import nn
 from robustgen.core.game import Game
 from robustgen.core.processes import average, world
 from robustgen.core.random import Random, seeded
+from robustgen.engine.checkpoints import Checkpoint
 from robustgen.engine.runtime import Runtime
 from robustgen.engine.turns import Draw, Pace, Turn
 
@@ -83,8 +84,11 @@ def train(
             if name in paces
         }
         progress = Progress({name: turn.averaged for name, turn in turns.items()})
-        modules = nn.ModuleList([game, *(c for c in callbacks if isinstance(c, nn.Module))])
-        checkpoint = _Checkpoint(runtime, stage, modules, turns, rng, progress)
+        checkpoint = None
+        if runtime.folder is not None:
+            watchers = [callback for callback in callbacks if isinstance(callback, nn.Module)]
+            checkpoint = Checkpoint(runtime, stage, game, watchers, list(turns.values()), rng)
+            vars(progress).update(checkpoint.resume())
         started = time.perf_counter()
         budget = max(1e-9, time_share * (runtime.deadline - started))
         with _bar(stage, runtime.verbose) as show:
@@ -98,7 +102,8 @@ def train(
                     callback(progress)
                 if progress.done * RECORDS >= len(progress.history) + 1 or progress.stop:
                     progress.history.append(_record(stage, progress.step, turns, runtime))
-                checkpoint.save(force=progress.done == 1 or progress.stop)
+                if checkpoint and (checkpoint.due or progress.done == 1 or progress.stop):
+                    checkpoint.save({name: value for name, value in vars(progress).items() if name != "averaged"})
                 show(progress.done)
         for turn in turns.values():
             for mean, value in zip(*turn.pairs, strict=True):
@@ -112,7 +117,7 @@ def train(
 
 def _spent(started: float, budget: float, runtime: Runtime) -> float:
     spent = (time.perf_counter() - started) / budget
-    if world()[1] == 1 or math.isinf(budget):
+    if math.isinf(budget) or world()[1] == 1:
         return spent
     return average(torch.tensor(spent, device=runtime.device)).item()  # All processes must stop on the same step.
 
@@ -136,36 +141,3 @@ def _bar(stage: str, shown: bool) -> Iterator[Callable[[float], None]]:
     with Bar(console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(stage, total=1)
         yield lambda done: bar.update(task, completed=done)
-
-
-class _Checkpoint:
-    """Everything that the next step depends on. Making one resumes from the stored state, if there is any."""
-
-    def __init__(
-        self, runtime: Runtime, stage: str, modules: nn.Module, turns: dict[str, Turn], rng: Random, progress: Progress
-    ) -> None:
-        self.runtime, self.stage, self.modules, self.progress = runtime, stage, modules, progress
-        self.tensors = [tensor for turn in turns.values() for tensor in turn.state()]
-        self.streams = [rng.generator, torch.default_generator]
-        if runtime.device.type == "cuda":
-            self.streams.append(torch.cuda.default_generators[runtime.device.index])
-        self.saved = time.perf_counter()
-        if (state := runtime.restore(stage)) is not None:
-            modules.load_state_dict(state["modules"])
-            vars(progress).update(state["progress"])
-            for tensor, stored in zip(self.tensors, state["tensors"], strict=True):
-                tensor.copy_(stored)
-            for stream, stored in zip(self.streams, state["streams"], strict=False):
-                stream.set_state(stored)
-
-    def save(self, force: bool) -> None:
-        due = force or time.perf_counter() - self.saved >= self.runtime.checkpoint_seconds
-        if due and self.runtime.folder is not None:
-            state = {
-                "modules": self.modules.state_dict(),
-                "progress": {name: value for name, value in vars(self.progress).items() if name != "averaged"},
-                "tensors": self.tensors,
-                "streams": [stream.get_state() for stream in self.streams],
-            }
-            self.runtime.store(self.stage, state)
-            self.saved = time.perf_counter()

@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from robustgen.core.processes import world
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
-    """Resolve ``"auto"`` to a GPU if there is one; under torchrun, to this process's own."""
+    """Resolve ``"auto"`` to a GPU if there is one; under torchrun, to this process's own, or its turn of them."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
@@ -32,15 +32,19 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
     if device.type == "cuda" and not torch.cuda.is_available():
         raise ValueError(f"device={name!r} was asked for, but torch finds no GPU.")
     if device.type == "cuda" and device.index is None:
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
+        rank = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
+        return torch.device("cuda", rank % torch.cuda.device_count())
+    if device.type == "cuda" and device.index >= torch.cuda.device_count():
+        raise ValueError(f"device={name!r} was asked for, but torch finds {torch.cuda.device_count()} GPU(s).")
     return device
 
 
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the processor multiplies bfloat16 natively; emulating it is slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+        with torch.cuda.device(device):
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+    return any(torch.cpu.get_capabilities().get(name, False) for name in ("avx512_bf16", "amx_bf16"))
 
 
 class Runtime:
@@ -78,12 +82,16 @@ class Runtime:
         self.seed, self.device = seed, pick_device(device)
         self.bfloat16 = has_bfloat16(self.device)
         self._join(key)
-        self.folder = None if checkpoint is None else Path(checkpoint) / f"robustgen-{key[:16]}-{self.seed}"
+        # A GPU has other random streams than a CPU, so neither can go on with the other's work.
+        name = f"robustgen-{key[:16]}-{self.seed}-{self.device.type}"
+        self.folder = None if checkpoint is None else Path(checkpoint) / name
         self.verbose = world()[0] == 0 and (sys.stderr.isatty() if verbose == "auto" else bool(verbose))
 
     def _join(self, key: str) -> None:
         if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "MASTER_ADDR" in os.environ and not dist.is_initialized():
-            gpu = self.device.type == "cuda"
+            # NCCL refuses two processes on one GPU. gloo takes their tensors through the host.
+            neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+            gpu = self.device.type == "cuda" and neighbours <= torch.cuda.device_count()
             dist.init_process_group("cpu:gloo,cuda:nccl" if gpu else "gloo", device_id=self.device if gpu else None)
         if world()[1] > 1:
             views: list[Any] = [None] * world()[1]
@@ -97,7 +105,11 @@ class Runtime:
         return int(np.random.SeedSequence([self.seed, *stage.encode()]).generate_state(1)[0])
 
     def autocast(self, enabled: bool = True) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, torch.bfloat16, self.bfloat16 and enabled, cache_enabled=False)
+        """Products in bfloat16 if the device has it, and otherwise in float32, whatever the caller has set."""
+        enabled = self.bfloat16 and enabled
+        if not (enabled or torch.is_autocast_enabled(self.device.type)):
+            return nullcontext()  # This is entered on every move.
+        return torch.autocast(self.device.type, torch.bfloat16, enabled, cache_enabled=False)
 
     def place(self, rows: Rows) -> Rows:
         """`rows`, to be read as tensors on the device. They move there if `holds` says that they fit."""

@@ -1,6 +1,7 @@
 """One player's move: its optimiser, its averaged weights and, on a GPU, its recorded graph."""
 
 import copy
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 from robustgen.core.game import Player
 from robustgen.core.processes import average, world
@@ -15,6 +17,8 @@ from robustgen.core.random import Random
 from robustgen.engine.runtime import Runtime
 
 Draw = Callable[[Random, int], Any]
+
+WARM_MOVES = 3  # Before a move is recorded, these let the libraries allocate and pick their kernels.
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class Turn:
 
     def __init__(self, player: Player, pace: Pace, draw: Draw, rng: Random, runtime: Runtime, record: bool) -> None:
         self.player, self.pace, self.draw, self.rng, self.runtime = player, pace, draw, rng, runtime
+        self.processes = world()[1]
         self.weights: list[Tensor] = [weight for weight in player.module.parameters() if weight.requires_grad]
         self.averaged = copy.deepcopy(player.module).eval().requires_grad_(False) if pace.average else player.module
         self.pairs = [
@@ -57,65 +62,83 @@ class Turn:
             for module in (self.averaged, player.module)
         ]
         self.moments = [[torch.zeros_like(weight) for weight in self.weights] for _ in range(2)]
-        self.count, self.rate, self.loss = torch.zeros(3, device=runtime.device)
-        self.record, self.moves = record, 0
+        # A graph replays fixed addresses, so every number that changes between moves lives in a tensor.
+        self.rate, self.share, self.loss, *self.counts = (
+            torch.zeros((), dtype=torch.float32, device=runtime.device) for _ in range(3 + len(self.weights))
+        )
+        self.moves = 0
+        self.eager_moves = WARM_MOVES if record else math.inf
         self.graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, done: float) -> None:
         self.rate.fill_(self.pace.rate_at(done))
         for _ in range(self.pace.repeats):
-            if self.record and self.moves == 3:  # The first moves let the libraries allocate and pick kernels.
-                self.graph = torch.cuda.CUDAGraph()
-                self.graph.register_generator_state(self.rng.generator)
-                with torch.cuda.graph(self.graph):
-                    self._move()
-            (self._move if self.graph is None else self.graph.replay)()
             self.moves += 1
+            if self.pace.average:
+                self.share.fill_(1 / max(1, self.moves * self.pace.average))
+            if self.eager_moves == 0:
+                self.graph = self._capture()
+            self.eager_moves -= 1
+            (self._move if self.graph is None else self.graph.replay)()
 
-    def _move(self) -> None:
-        batch = self.draw(self.rng, math.ceil(self.pace.batch_size / world()[1]))
-        with self.runtime.autocast():
+    def slopes(self, reduced_precision: bool = True) -> tuple[Tensor, list[Tensor]]:
+        """This process's loss on a new batch, and the gradient over all processes."""
+        batch = self.draw(self.rng, math.ceil(self.pace.batch_size / self.processes))
+        with self.runtime.autocast(reduced_precision):
             loss = self.player.loss(batch, self.rng)
         slopes = torch.autograd.grad(loss, self.weights, materialize_grads=True)
-        if world()[1] > 1:
+        if self.processes > 1:
             flat = average(torch.cat([slope.flatten() for slope in slopes]))
             slopes = tuple(
                 part.view_as(w) for part, w in zip(flat.split([s.numel() for s in slopes]), slopes, strict=True)
             )
-        with torch.no_grad():
-            self.loss.copy_(loss)
-            self._descend(slopes)
-            if self.player.constrain is not None:
-                self.player.constrain()
-            if self.pace.average:
-                share = (self.count * self.pace.average).clamp_min(1).reciprocal()
-                for mean, value in zip(*self.pairs, strict=True):
-                    mean.lerp_(value, share)
-
-    def _descend(self, slopes: tuple[Tensor, ...]) -> None:
-        # This is the kernel behind torch.optim.AdamW(fused=True), whose first use spends a second importing the
-        # compiler: longer than a small fit. The kernel pairs values by memory order, so layouts must match.
-        aligned = [
+        # The fused optimiser pairs values by their order in memory, so the layouts must match.
+        return loss.detach(), [
             slope if slope.stride() == weight.stride() else torch.empty_like(weight).copy_(slope)
             for slope, weight in zip(slopes, self.weights, strict=True)
         ]
-        self.count += 1
-        torch._fused_adamw_(
-            self.weights,
-            aligned,
-            self.moments[0],
-            self.moments[1],
-            [],
-            [self.count] * len(aligned),
-            lr=self.rate,
-            beta1=self.pace.betas[0],
-            beta2=self.pace.betas[1],
-            weight_decay=self.pace.weight_decay,
-            eps=1e-8,
-            amsgrad=False,
-            maximize=False,
-        )
 
     def state(self) -> list[Tensor]:
         """The tensors that a checkpoint must hold, besides the game's."""
-        return [self.count, self.loss, *self.moments[0], *self.moments[1], *self.pairs[0]]
+        return [self.loss, *self.counts, *self.moments[0], *self.moments[1], *self.pairs[0]]
+
+    def _move(self) -> None:
+        loss, slopes = self.slopes()
+        with torch.no_grad():
+            self.loss.copy_(loss)
+            # The function, because making a torch.optim.AdamW imports the compiler, which takes as long as a small fit.
+            adamw(
+                self.weights,
+                slopes,
+                self.moments[0],
+                self.moments[1],
+                [],
+                self.counts,
+                fused=True,
+                lr=self.rate,
+                beta1=self.pace.betas[0],
+                beta2=self.pace.betas[1],
+                weight_decay=self.pace.weight_decay,
+                eps=1e-8,
+                amsgrad=False,
+                maximize=False,
+            )
+            if self.player.constrain is not None:
+                self.player.constrain()
+            if self.pace.average:
+                for mean, value in zip(*self.pairs, strict=True):
+                    mean.lerp_(value, self.share)
+
+    def _capture(self) -> torch.cuda.CUDAGraph:
+        graph = torch.cuda.CUDAGraph()
+        if torch.__version__ < "2.14":  # From then on, a capture finds the generators by itself.
+            graph.register_generator_state(self.rng.generator)
+        with torch.cuda.graph(graph, stream=_capture_stream(self.runtime.device)):
+            self._move()
+        return graph
+
+
+@functools.cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    """torch's own is made once, on whichever GPU captures first. Each stream keeps a workspace, hence the cache."""
+    return torch.cuda.Stream(device)

@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import re
+import sys
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,8 @@ import robustgen
 from robustgen.core.processes import world
 from robustgen.engine import Runtime
 
-_NO_EFFECT = ("checkpoint", "verbose", "device")
+_NO_EFFECT = ("checkpoint", "verbose", "device")  # The runtime adds the kind of device that it resolves.
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")  # In the repr of a function, and different in every process.
 
 
 def runtime_for(estimator: Any, *data: Any) -> Runtime:
@@ -24,13 +27,14 @@ def runtime_for(estimator: Any, *data: Any) -> Runtime:
 
 
 def _key(estimator: Any, data: tuple[Any, ...]) -> str:
-    """A digest of the settings and the data; of data read in batches, 100,000 evenly spaced rows."""
-    settings = {
-        name: getattr(value, "__qualname__", value)  # A function's repr holds its address.
-        for name, value in estimator.get_params(deep=False).items()
-        if name not in _NO_EFFECT
-    }
-    digest = hashlib.sha256(repr((robustgen.__version__, type(estimator).__name__, settings)).encode())
+    """A digest of the settings and the data; of data read in batches, 100,000 evenly spaced rows.
+
+    It knows a factory or a transform only by name. The engine's `Checkpoint` tells them apart by what they do.
+    """
+    settings = {name: value for name, value in estimator.get_params(deep=False).items() if name not in _NO_EFFECT}
+    with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
+        described = repr((robustgen.__version__, type(estimator).__name__, settings))
+    digest = hashlib.sha256(_ADDRESS.sub("", described).encode())
     for module in settings.values():
         for weight in module.parameters() if isinstance(module, torch.nn.Module) else ():
             digest.update(weight.detach().float().cpu().numpy().tobytes())

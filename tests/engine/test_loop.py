@@ -94,13 +94,55 @@ def test_max_time_compresses_the_schedule(monkeypatch):
     assert len(shares) < 200 and shares[-1] == 1
 
 
-def test_a_callback_can_stop_and_the_bar_goes_to_stderr(capsys):
+@pytest.mark.parametrize("verbose", [True, False])
+def test_a_callback_can_stop_and_the_bar_goes_to_stderr(capsys, monkeypatch, verbose):
     def stop(progress):
         progress.stop = progress.step == 7
 
-    history = train(Regression(), draw, {"model": Pace()}, 1000, exact(verbose=True), callbacks=[stop])
-    assert history[-1]["step"] == 7
-    assert capsys.readouterr().out == ""
+    for name, value in {"FORCE_COLOR": "1", "TERM": "xterm"}.items():  # rich draws only on a terminal.
+        monkeypatch.setenv(name, value)
+    history = train(Regression(), draw, {"model": Pace()}, 10, exact(verbose=verbose), stage="warm", callbacks=[stop])
+    printed = capsys.readouterr()
+    assert history[-1]["step"] == 7 and printed.out == ""
+    assert ("warm" in printed.err and "70%" in printed.err) if verbose else printed.err == ""
+
+
+def test_a_callers_autocast_does_not_lower_the_precision():
+    game, seen = Regression(), []
+    game.model.register_forward_hook(lambda module, x, output: seen.append(output.dtype))
+    with torch.autocast("cpu"):
+        train(game, draw, {"model": Pace()}, 1, exact())
+    assert seen == [torch.float32]
+
+
+class Bend(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+@pytest.mark.parametrize(
+    ("change", "resumes"),
+    [
+        (lambda model: None, True),
+        (lambda model: model.insert(1, nn.Identity()), False),
+        (lambda model: setattr(model[1], "p", 0.3), False),
+        (lambda model: setattr(model[2], "function", torch.sin), False),
+        (lambda model: model[0].bias.data.add_(1e-6), False),
+    ],
+    ids=["nothing", "a layer", "a setting", "code", "first weights"],
+)
+def test_a_checkpoint_resumes_only_the_same_network(tmp_path, change, resumes):
+    for edit in (lambda model: None), change:
+        game, steps = Regression(), []
+        game.model.insert(2, Bend(torch.tanh))
+        nn.init.zeros_(game.model[-1].weight)  # The first loss is then the same, whatever the layers below do.
+        edit(game.model)
+        train(game, draw, {"model": Pace()}, 5, exact(checkpoint=tmp_path), callbacks=[steps.append])
+    assert len(steps) == (0 if resumes else 5)
 
 
 def test_weighted_draws_follow_the_weights():

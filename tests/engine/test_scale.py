@@ -4,10 +4,12 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 from robustgen import GAN, ADDAClassifier, RobustClassifier
 from robustgen.engine import Runtime, runtime, turns
@@ -71,6 +73,19 @@ def test_a_checkpoint_is_not_used_for_other_labels(tmp_path):
     np.testing.assert_allclose(
         resumed.predict_proba(X), RobustClassifier(steps=10).fit(X, (y + 1) % 3).predict_proba(X)
     )
+
+
+def test_a_checkpoint_knows_a_factory_by_what_it_builds(tmp_path):
+    def steps_taken(bend):
+        def factory(shape, k):
+            return nn.Sequential(nn.Linear(*shape, 8), bend(), nn.Linear(8, k))
+
+        steps = []
+        model = RobustClassifier(classifier=partial(factory), steps=6, checkpoint=tmp_path)
+        model.fit(X, y, callbacks=[steps.append])
+        return len(steps)
+
+    assert [steps_taken(bend) for bend in (nn.ReLU, nn.Tanh, nn.ReLU)] == [6, 6, 0]
 
 
 def test_two_processes_give_the_result_of_one(tmp_path, monkeypatch):
