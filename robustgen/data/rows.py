@@ -44,12 +44,18 @@ class Encoder(ABC):
     kind : {"table", "image", "embedding"}
     shape : tuple of int
         The shape of one encoded row.
+    form : {"table", "vector", "image"}
+        As `kind`, but "vector" wherever no single column means much: an embedding, or hundreds of numbers.
     level_counts : list of int
         The number of levels in each column that has too many for indicators, or whose whole numbers might be codes.
     """
 
     kind: str
     shape: tuple[int, ...]
+
+    @property
+    def form(self) -> str:
+        return "vector" if self.kind == "embedding" else self.kind
 
     @property
     def level_counts(self) -> list[int]:

@@ -21,6 +21,7 @@ from robustgen.data.text import Text
 from robustgen.data.wide import MAX_WIDTH, Bag, Reduction
 
 NUMERIC = "fiub"
+VECTOR_WIDTH = 256  # More numbers than this are pixels or an embedding, rather than facts that someone recorded.
 NAME_LENGTH = 60  # Longer texts are prose, which a model file must not hold, rather than the names of things.
 
 
@@ -161,6 +162,10 @@ class TableEncoder(Encoder):
                 elif levels and np.mean([len(key) for key in levels.keys]) > NAME_LENGTH:
                     del found[j]
         return [(j, levels) for j, levels in sorted(found.items()) if levels]
+
+    @property
+    def form(self) -> str:
+        return "vector" if len(self.numeric) > VECTOR_WIDTH else super().form
 
     @property
     def level_counts(self) -> list[int]:
