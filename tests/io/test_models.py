@@ -17,6 +17,7 @@ from torch import nn
 
 from robustgen import RobustClassifier, load
 from robustgen.io import models
+from robustgen.io.header import read_header
 
 
 @pytest.fixture
@@ -125,9 +126,40 @@ def test_a_missing_attribute_does_not_load_silently(model, path):
 
 def test_a_function_named_in_the_file_is_refused(blobs, path):
     pipeline = make_pipeline(FunctionTransformer(np.copy), RandomForestClassifier(3))
-    RobustClassifier(classifier=pipeline, steps=10).fit(*blobs[:2]).save(path)
-    with pytest.raises(ValueError, match=r"numpy\.copy"):
-        load(path)
+    model = RobustClassifier(classifier=pipeline, steps=10).fit(*blobs[:2])
+    model.save(path)
+    for other in None, pipeline[1:]:
+        with pytest.raises(ValueError, match=r"numpy\.copy"):
+            load(path, classifier=other)
+    np.testing.assert_array_equal(load(path, pipeline).predict_proba(blobs[0]), model.predict_proba(blobs[0]))
+
+
+@pytest.mark.parametrize(
+    ("package", "name", "settings"),
+    [
+        ("lightgbm", "LGBMClassifier", {"verbose": -1}),
+        ("catboost", "CatBoostClassifier", {"verbose": 0, "allow_writing_files": False}),
+        ("xgboost", "XGBClassifier", {}),
+    ],
+)
+def test_a_booster_loads_without_being_supplied(blobs, path, package, name, settings):
+    booster = getattr(pytest.importorskip(package), name)(n_estimators=5, **settings)
+    model = RobustClassifier(classifier=booster, steps=10).fit(*blobs[:2])
+    model.save(path)
+    for loaded in load(path), load(path, classifier=booster):
+        np.testing.assert_array_equal(loaded.predict_proba(blobs[0]), model.predict_proba(blobs[0]))
+        assert type(loaded.classifier) is type(booster) and loaded.classifier.get_params()["n_estimators"] == 5
+
+
+def test_the_header_is_read_without_torch(blobs, path):
+    RobustClassifier(steps=2, class_weight={0: 2}).fit(pd.DataFrame(blobs[0], columns=[*"abcd"]), blobs[1]).save(path)
+    script = (
+        "import sys; from robustgen.io.header import read_header; header = read_header(sys.argv[1]); "
+        "print(header.kind, *map(header.get, ['feature_names_in_', 'class_weight', 'absent']), 'torch' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, path.parent], text=True)
+    assert printed.strip() == "robust-classifier ['a', 'b', 'c', 'd'] {0: 2} None False"
+    assert read_header(Path(__file__).with_name("format1") / "run").kind == "robust-classifier"
 
 
 def test_a_failed_save_leaves_the_earlier_file(model, path, monkeypatch):
