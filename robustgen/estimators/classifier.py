@@ -2,54 +2,29 @@
 
 import numbers
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags, check_scalar
-from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.validation import check_is_fitted, validate_data
-from torch import Tensor, nn
-from torch.utils.data import Dataset
+from sklearn.base import ClassifierMixin
+from sklearn.utils import check_scalar
+from sklearn.utils.validation import check_is_fitted
 
-from robustgen.core.fingerprint import Fingerprint
 from robustgen.core.game import Sample
-from robustgen.core.model import Rows, Selected, chunks
-from robustgen.core.random import Random, seeded
+from robustgen.core.random import Random
 from robustgen.core.stored import storable
-from robustgen.data.datasets import ImageFolder, labels_of
-from robustgen.data.encoding import fit_encoder
-from robustgen.data.inputs import holds_text
-from robustgen.data.tables import SparseEncoder, TableEncoder
-from robustgen.distances import DISTANCES
 from robustgen.engine import Callback
-from robustgen.engine.runtime import pick_device
-from robustgen.estimators.issues import index_of, issue_table
-from robustgen.estimators.targets import Targets, as_labels, codes_of, per_row
-from robustgen.fitting.centre import Centre
-from robustgen.fitting.outside import fit_on_game, probabilities_of
-from robustgen.fitting.recipe import plan
-from robustgen.fitting.runtime import runtime_for
-from robustgen.fitting.survey import Survey
-from robustgen.fitting.training import play
+from robustgen.estimators.robust import OPTIONAL, STORED, RobustEstimator
 from robustgen.games.robust import generate
-from robustgen.io.models import Saveable
+from robustgen.inspection.queue import index_of
 from robustgen.networks.movers import Mover
-from robustgen.noise.labels import merge_copies
-from robustgen.noise.posterior import Audit
+from robustgen.tasks.classes import Classes
 
 
-@storable(
-    "robust-classifier",
-    "classes_ encoder_ geometry_ auditor_ ball_ generator_ _network class_shares_ _offset fingerprint_ estimator_ "
-    "noise_rate_ transition_matrix_ annotator_quality_ history_",
-    optional="n_features_in_ feature_names_in_ file_layout_",
-)
-class RobustClassifier(Saveable, ClassifierMixin, BaseEstimator):
+@storable("robust-classifier", STORED + "classes_ class_shares_ transition_matrix_ annotator_quality_", OPTIONAL)
+class RobustClassifier(ClassifierMixin, RobustEstimator):
     """A classifier for tables, images or text that learns from partly wrong labels, and says which they are.
 
     A generator, a critic and a classifier play the game of Guo et al. (2019) over a Wasserstein ball. Two
@@ -122,8 +97,6 @@ class RobustClassifier(Saveable, ClassifierMixin, BaseEstimator):
     (True, True)
     """
 
-    _unsaved = ("augment",)
-
     def __init__(
         self,
         radius: float | str = "auto",
@@ -163,15 +136,6 @@ class RobustClassifier(Saveable, ClassifierMixin, BaseEstimator):
         self.verbose = verbose
         self.random_state = random_state
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
-        return tags
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "history_")
-
-    @torch.inference_mode(False)
     def fit(
         self,
         X: Any,
@@ -194,72 +158,26 @@ class RobustClassifier(Saveable, ClassifierMixin, BaseEstimator):
         votes : rows by annotators, with None, NaN or -1 for no vote
         callbacks : called with an `engine.Progress` after each step
         """
-        self._check_settings()
-        X = ImageFolder(X) if isinstance(X, str | os.PathLike) else X
-        y = labels_of(X) if y is None and votes is None and isinstance(X, Dataset) else y
-        targets = Targets.check(y, sample_weight, groups, verified, votes)
-        encoder = fit_encoder(
-            X,
-            backbone=self.backbone,
-            present=targets.present,
-            device=pick_device(self.device),
-            keep_width=isinstance(self.classifier, nn.Module),
+        X, y = self._given(X, y, optional=votes is not None)
+        task, examples = Classes.read(y, sample_weight, votes, self.class_weight, groups=groups, verified=verified)
+        verdict = self._fit(X, task, examples, index_of(X, y, votes), callbacks)
+        self.classes_, self.class_shares_ = task.classes, task.shares(examples)
+        self.pred_probs_ = verdict.prior / verdict.prior.sum(1, keepdims=True, dtype=float)
+        self.transition_matrix_, quality = (
+            verdict.findings[name] for name in ("transition_matrix_", "annotator_quality_")
         )
-        everything = rows = encoder.transform(X)
-        if not targets.present.all():
-            kept = torch.from_numpy(np.flatnonzero(targets.present))
-            rows = rows[kept] if isinstance(rows, Tensor) else Selected(rows, kept)
-        labels = targets.labels(merge_copies(rows, targets.groups))
-        class_weights = self._class_weights(targets)
-        runtime = runtime_for(self, rows, labels.given, labels.weights, labels.trusted, labels.groups, labels.votes)
-
-        survey = Survey.of(rows, labels, runtime.seed_for("survey"))
-        rows, geometry = survey.rows, survey.geometry
-        with seeded(runtime.seed_for("networks")):
-            recipe = plan(self, survey, class_weights, runtime.device.type == "cuda")
-        centre = Centre(survey, recipe, self.rectify, runtime)
-        static = runtime.holds(rows) and not recipe.foreign
-        found, history = play(recipe, centre, static, callbacks)
-
-        self.__dict__.pop("history_", None)  # Until here, an interrupted refit leaves the earlier model whole.
-        self.classes_, self.encoder_, self.geometry_, self.auditor_ = targets.classes, encoder, geometry, found.auditor
-        self._record_columns(X)
-        self.ball_, self.generator_, self._network = recipe.game.ball, recipe.game.generator, recipe.game.classifier
-        self.class_shares_, self._offset = labels.shares, centre.offset
-        self.fingerprint_ = Fingerprint.of(rows, targets.given[targets.present])
-        self.estimator_ = fit_on_game(self.classifier, centre, recipe.game) if hasattr(self.classifier, "fit") else None
-        self._record_audit(found, targets, rows, everything, index_of(X, y, votes), getattr(votes, "columns", None))
-        self.history_ = history
+        names = votes.columns if isinstance(votes, pd.DataFrame) else None
+        self.annotator_quality_ = None if quality is None else pd.Series(quality, names, name="quality")
         return self
-
-    @property
-    def network_(self) -> nn.Module:
-        if self.estimator_ is not None:
-            raise AttributeError("This model predicts with a scikit-learn classifier, `estimator_`, not a network.")
-        return self._network
-
-    def encode(self, X: Any) -> Rows:
-        """`X` in the space of the ball, as `network_` takes it."""
-        check_is_fitted(self)
-        return self.geometry_.stretch(self.encoder_.transform(X))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each true class, shaped ``(n, n_classes)``."""
-        check_is_fitted(self)
-        return self._probabilities(self.geometry_.stretch(self.encoder_.read(X)))
+        return self._predict(X)
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest true class of each row."""
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
-
-    def find_label_issues(self, X: Any, y: Any) -> pd.DataFrame:
-        """The review queue, like `label_issues_`, for rows that the model was not trained on."""
-        rows = self.encode(X)
-        values = per_row(as_labels(y), len(rows), "y")
-        given = codes_of(values, self.classes_)
-        _, posterior, unfamiliar = self._judge(rows, given)
-        return issue_table(values, given, posterior, self.classes_, index_of(X, y), unfamiliar)
 
     def sample(self, n: int, X: Any = None, y: Any = None, random_state: int = 0) -> tuple[Any, np.ndarray]:
         """Draw `n` rows and labels from the worst distribution that the generator found, in the form of the input.
@@ -272,8 +190,8 @@ class RobustClassifier(Saveable, ClassifierMixin, BaseEstimator):
         if self.generator_ is None or isinstance(self.generator_, Mover):
             if X is None or y is None:
                 raise ValueError("The transport generator moves real rows: call sample(n, X, y).")
-            rows = self.encode(X)
-            given = torch.from_numpy(codes_of(per_row(as_labels(y), len(rows), "y"), self.classes_))
+            examples = self._examples(X, y)
+            rows, given = examples.rows, torch.from_numpy(examples.given)
             if not len(labelled := torch.nonzero(given >= 0)[:, 0]):
                 raise ValueError("y has no labels.")
             order = labelled if n >= len(labelled) else labelled[rng.uniform(len(labelled)).argsort()]
@@ -281,88 +199,7 @@ class RobustClassifier(Saveable, ClassifierMixin, BaseEstimator):
         else:
             x, codes = torch.empty(n), rng.weighted(torch.from_numpy(self.class_shares_).double().cumsum(0), n)
         with torch.no_grad():
-            x, labels = generate(self.generator_, self.ball_, Sample(x, nn.functional.one_hot(codes, k).float()), rng)
+            x, labels = generate(self.generator_, self.ball_, Sample(x, torch.eye(k)[codes]), rng)
         codes = torch.multinomial(labels.clamp_min(0), 1, generator=rng.generator)[:, 0]  # type: ignore[union-attr]
-        scales = self.geometry_.scales
-        return self.encoder_.inverse(x if scales is None else x / scales), self.classes_[codes.numpy()]
-
-    def _check_settings(self) -> None:
-        for name, options in {"distance": (*DISTANCES, "transport"), "generator": ("transport", "conditional")}.items():
-            if getattr(self, name) not in options:
-                raise ValueError(f"{name} must be one of {options}, got {getattr(self, name)!r}.")
-        for name, least in {"radius": 0, "label_cost": 0, "multiplier": 0, "steps": 1}.items():
-            value = getattr(self, name)
-            if value != "auto" and not (
-                isinstance(value, numbers.Integral if least else numbers.Real) and float(value) >= least
-            ):
-                raise ValueError(f"{name} must be 'auto' or a number of at least {least}, got {value!r}.")
-        if (self.generator, self.distance) == ("conditional", "transport"):
-            raise ValueError("The conditional generator moves no rows, so it needs a distance with a critic.")
-        if not (self.augment is None or callable(self.augment) or self.augment == "auto"):
-            raise ValueError(f"augment must be 'auto', None or a transform, got {self.augment!r}.")
-        if not (self.classifier is None or callable(self.classifier) or hasattr(self.classifier, "fit")):
-            raise ValueError(f"classifier must be a torch module, a factory or an estimator, got {self.classifier!r}.")
-
-    def _class_weights(self, targets: Targets) -> Tensor | None:
-        if self.class_weight is None:
-            return None
-        known, k = targets.present & (targets.given >= 0), len(targets.classes)
-        totals = np.bincount(targets.given[known], targets.weights[known], k).clip(1e-12)
-        weights = 1 / totals
-        if self.class_weight != "balanced":
-            weights = compute_class_weight(self.class_weight, classes=targets.classes, y=targets.classes)
-        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-            raise ValueError(f"class_weight must be finite, non-negative and not all zero, got {self.class_weight}.")
-        return torch.tensor(weights * totals.sum() / (weights @ totals), dtype=torch.float32).clamp_min(1e-12)
-
-    def _record_columns(self, X: Any) -> None:
-        for name in ("n_features_in_", "feature_names_in_"):
-            self.__dict__.pop(name, None)
-        if isinstance(self.encoder_, TableEncoder | SparseEncoder) and not (isinstance(X, Dataset) or holds_text(X)):
-            validate_data(self, X, skip_check_array=True)
-
-    def _record_audit(
-        self, found: Audit, targets: Targets, rows: Rows, everything: Rows, index: Any, annotators: Any
-    ) -> None:
-        if not found.informative:
-            warnings.warn(
-                "The features predict these labels no better than chance, so no label can be checked.", stacklevel=3
-            )
-        flows = found.flows(targets.given[targets.present]) + 1e-12 * np.eye(len(self.classes_))
-        self.noise_rate_ = max(0.0, float(1 - flows.trace()))
-        self.transition_matrix_ = flows / flows.sum(1, keepdims=True)
-        self.annotator_quality_ = (
-            None if found.annotators is None else pd.Series(found.annotators, annotators, name="quality")
-        )
-        prior, posterior = found.prior, found.posterior
-        unfamiliar = self.geometry_.unfamiliar(rows) | (not found.informative)
-        if len(absent := np.flatnonzero(~targets.present)):
-            judged = self._judge(
-                self.geometry_.stretch(Selected(everything, torch.from_numpy(absent))), targets.given[absent]
-            )
-            order = np.r_[np.flatnonzero(targets.present), absent].argsort()
-            prior, posterior, unfamiliar = (
-                np.concatenate(parts, axis=-1)[..., order]
-                for parts in zip((prior, posterior, unfamiliar), judged, strict=True)
-            )
-            posterior[:, targets.verified] = np.arange(len(self.classes_))[:, None] == targets.given[targets.verified]
-        self.pred_probs_ = prior.T / prior.sum(0, dtype=float)[:, None]
-        self.label_issues_ = issue_table(targets.values, targets.given, posterior, self.classes_, index, unfamiliar)
-
-    def _judge(self, rows: Rows, given: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The prior, the posterior and the unfamiliar rows, for rows outside the training set."""
-        prior = self._probabilities(rows).T / self._offset.exp().numpy()[:, None]
-        prior /= prior.sum(0)
-        return prior, self.auditor_.posterior(prior, given, rows), self.geometry_.unfamiliar(rows)
-
-    def _probabilities(self, rows: Rows) -> np.ndarray:
-        result = np.zeros((len(rows), len(self.classes_)), np.float32)
-        size = 2048 if len(rows.shape) == 2 else 128
-        for start, x in zip(range(0, len(rows), size), chunks(rows, size), strict=True):
-            out = result[start : start + size]
-            if self.estimator_ is None:
-                with torch.no_grad():
-                    out[:] = self._network(x).softmax(1).numpy()
-            else:
-                out[:] = probabilities_of(self.estimator_, x, len(self.classes_))
-        return result
+        x = x if self.geometry_.scales is None else x / self.geometry_.scales
+        return self.encoder_.inverse(x[:, : self.encoder_.shape[0]]), self.classes_[codes.numpy()]

@@ -1,4 +1,4 @@
-"""The review queue: which labels are probably wrong, and what they should be."""
+"""The review queue alone, from features or from any model's probabilities."""
 
 import warnings
 from typing import Any
@@ -7,37 +7,12 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_array
 
-from robustgen.estimators.targets import as_labels, classes_of, codes_of
-from robustgen.noise.labels import Labels
-from robustgen.noise.posterior import audit
-
-FLAG_ABOVE = 0.35  # Below a half, since a missed wrong label costs more than a look at a right one.
-
-
-def index_of(*candidates: Any) -> pd.Index | None:
-    return next((each.index for each in candidates if isinstance(each, pd.DataFrame | pd.Series)), None)
-
-
-def issue_table(
-    values: np.ndarray,
-    given: np.ndarray,
-    posterior: np.ndarray,
-    classes: np.ndarray,
-    index: pd.Index | None,
-    unfamiliar: np.ndarray | None = None,
-    flagged: np.ndarray | None = None,
-) -> pd.DataFrame:
-    """One line for each row, from its label as typed, its class number and its `posterior`, ``(n_classes, n)``."""
-    labelled = given >= 0
-    unfamiliar = np.zeros(len(given), bool) if unfamiliar is None else unfamiliar
-    p_wrong = np.where(labelled, 1 - posterior[given, np.arange(len(given))].astype(float), 0).clip(0, 1)
-    p_wrong[unfamiliar] = p_wrong[unfamiliar].clip(0, FLAG_ABOVE)  # The models are guessing there.
-    flagged = (p_wrong > FLAG_ABOVE if flagged is None else flagged) & labelled
-    suggested, changed = given.copy(), np.flatnonzero(flagged | ~labelled)
-    others = np.where(np.arange(len(classes))[:, None] == given[changed], -1, posterior.take(changed, axis=1))
-    suggested[changed] = others.argmax(0)
-    columns = {"given": values, "suggested": classes[suggested], "p_wrong": p_wrong, "flagged": flagged}
-    return pd.DataFrame(columns | {"unfamiliar": unfamiliar}, index)
+from robustgen.core.examples import Examples
+from robustgen.estimators.classifier import RobustClassifier
+from robustgen.inspection.queue import index_of, issue_table
+from robustgen.tasks.base import NETWORK
+from robustgen.tasks.classes import Classes
+from robustgen.tasks.labels import as_labels, classes_of
 
 
 def find_label_issues(
@@ -87,8 +62,6 @@ def find_label_issues(
         raise ValueError("Pass either X, with any of fit's arguments, or pred_probs.")
     index = index_of(X, y, pred_probs)
     if X is not None:
-        from robustgen.estimators.classifier import RobustClassifier
-
         model = RobustClassifier(random_state=random_state).fit(X, y, **fit_arguments)
         if method == "posterior":
             return model.label_issues_
@@ -96,8 +69,9 @@ def find_label_issues(
 
     values = as_labels(y)
     probabilities, classes = _columns(values, pred_probs, classes)
-    given, n = codes_of(values, classes), len(values)
-    labelled = given >= 0
+    task = Classes(classes)
+    examples = Examples.of(*task.code(values))
+    given, labelled, n = examples.given, examples.labelled, len(examples)
     _warn_below_chance(probabilities, given)
     if method == "cleanlab":
         from cleanlab.filter import find_label_issues as confident_learning
@@ -105,10 +79,10 @@ def find_label_issues(
         flagged = np.zeros(n, bool)
         flagged[labelled] = confident_learning(given[labelled], probabilities.T[labelled].astype(float), n_jobs=1)
         flagged &= ~np.asarray(fit_arguments.get("verified", False), bool)
-        return issue_table(values, given, probabilities, classes, index, flagged=flagged)
-    labels = Labels(given, len(classes), np.ones(n, np.float32), np.zeros(n, bool), np.arange(n))
-    found = audit([], np.log(probabilities + np.float32(1e-4)), labels, None, 0)
-    return issue_table(values, given, found.posterior, classes, index)
+        p_wrong = labelled * (1 - probabilities[given, np.arange(n)])
+        return issue_table(task, examples, probabilities.T, p_wrong, index, flagged=flagged)
+    verdict = task.judge(examples, {NETWORK: probabilities.T + np.float32(1e-4)}, 0)
+    return issue_table(task, examples, verdict.posterior, verdict.p_wrong, index)
 
 
 def _columns(values: np.ndarray, pred_probs: Any, classes: Any) -> tuple[np.ndarray, np.ndarray]:

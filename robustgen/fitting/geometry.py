@@ -9,6 +9,7 @@ from torch import Tensor
 
 from robustgen.core.model import Mapped, Rows, chunks
 from robustgen.core.stored import storable
+from robustgen.networks.classifiers import two_valued
 
 MIN_FOR_MEAN = 10  # A mean of fewer rows would give too much of them away in a model file.
 
@@ -61,8 +62,3 @@ class Geometry:
     def unfamiliar(self, rows: Rows) -> np.ndarray:
         """Which of the stretched `rows` are unlike every class."""
         return torch.cat([torch.cdist(x.flatten(1), self.means).amin(1) > self.fence for x in chunks(rows)]).numpy()
-
-
-def two_valued(sample: Tensor) -> Tensor:
-    """Which columns are indicators or constant."""
-    return ((sample == sample.amin(0)) | (sample == sample.amax(0))).all(0)

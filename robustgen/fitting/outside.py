@@ -12,18 +12,21 @@ from robustgen.core.game import Sample
 from robustgen.core.random import Random
 from robustgen.fitting.centre import Centre
 from robustgen.games.robust import RobustGame, generate
+from robustgen.tasks.base import Task
 
 
 def fit_on_game(estimator: Any, centre: Centre, game: RobustGame) -> Any:
     """Fit a clone of `estimator` on the rectified rows and on the generator's answer to them."""
     seed = centre.runtime.seed_for("estimator")
-    rng, parts = Random(seed), [Sample(centre.survey.rows[:], centre.targets.cpu())]
+    rng, parts = Random(seed), [Sample(centre.survey.examples.rows[:], centre.targets.cpu())]
     if game.generator is not None:
         with torch.no_grad():
             parts.append(generate(game.generator, game.ball, parts[0], rng))
     rows, labels = (torch.cat(column) for column in zip(*parts, strict=True))
     confidence, likeliest = labels.max(1)
-    worth = centre.weights.repeat(len(parts)) * confidence * centre.offset.exp()[likeliest] / len(parts)
+    worth = centre.weights.repeat(len(parts)) * confidence / len(parts)
+    if centre.task.class_weights is not None:
+        worth *= centre.task.class_weights[likeliest]
     x, codes, weights = (each[worth > 0].numpy() for each in (rows.flatten(1), likeliest, worth))
 
     estimator = clone(estimator)
@@ -37,11 +40,11 @@ def fit_on_game(estimator: Any, centre: Centre, game: RobustGame) -> Any:
     return estimator.fit(x[chosen], codes[chosen])
 
 
-def probabilities_of(estimator: Any, rows: Tensor, n_classes: int) -> np.ndarray:
-    """The estimator's probabilities, with a column for every class; 0 or 1 if it only predicts."""
-    x, result = rows.flatten(1).numpy(), np.zeros((len(rows), n_classes))
+def outputs_of(estimator: Any, rows: Tensor, task: Task) -> Tensor:
+    """The estimator's log-probabilities, with a column for every class. One that only predicts is taken as sure."""
+    x, result = rows.flatten(1).numpy(), np.zeros((len(rows), task.n_outputs))
     if hasattr(estimator, "predict_proba"):
         result[:, estimator.classes_] = estimator.predict_proba(x)
     else:
         result[np.arange(len(x)), estimator.predict(x)] = 1
-    return result
+    return torch.from_numpy(result).log()

@@ -1,7 +1,7 @@
-"""A first look at the data, with quick models, before any network is trained."""
+"""A first look at the data, through the views, before any network is trained."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -9,67 +9,61 @@ import torch
 from scipy.special import entr
 from torch import Tensor
 
-from robustgen.core.model import Mapped, Rows
-from robustgen.fitting.geometry import Geometry, two_valued
-from robustgen.networks.classifiers import Ramps
-from robustgen.noise.labels import Labels
-from robustgen.noise.model import OVERLAP
-from robustgen.noise.posterior import Audit, audit
-from robustgen.noise.views import MAX_FOREST_CLASSES, forest_view, ridge_view
+from robustgen.core.examples import Examples
+from robustgen.fitting.geometry import Geometry
+from robustgen.tasks.base import Task, Verdict
+from robustgen.views.base import Scorer, View, joined
 
-WIDE = 256  # More columns than this are pixels or an embedding, rather than separate measurements.
+SAMPLE = {"table": 4000, "vector": 4000, "image": 1000}  # Rows from which lengths and quantiles are measured.
+FADING = (10_000, 60_000)  # Over this range of rows, the network takes over the choice of the columns that matter.
 
 
 @dataclass(frozen=True)
 class Survey:
-    """The ground metric, the `rows` and a random `sample` of them in that metric, the views, and their audit."""
+    """What the views found.
 
-    geometry: Geometry
-    rows: Rows
+    Attributes
+    ----------
+    examples, sample : all rows, and a random few, in the space of the ball
+    predictions : each view's, by name
+    scorers : what makes the columns that views appended to the rows
+    verdict : on the views alone, if there are any
+    """
+
+    examples: Examples
     sample: Tensor
-    labels: Labels
-    views: list[np.ndarray]
-    audit: Audit | None
+    geometry: Geometry
+    predictions: dict[str, np.ndarray]
+    scorers: list[Scorer]
+    verdict: Verdict | None
 
     @classmethod
-    def of(cls, encoded: Rows, labels: Labels, seed: int) -> Self:
-        chosen = np.random.default_rng(seed).permutation(len(encoded))[:4000]
-        sample = encoded[torch.from_numpy(chosen[: 1000 if len(encoded.shape) > 2 else None])]
-        if sample.ndim > 2:  # On pixels the quick models are so weak that the network would inherit their mistakes.
-            return cls(Geometry.of(sample, labels.given[chosen[:1000]], None), encoded, sample, labels, [], None)
-        views, importance = [], np.ones(encoded.shape[1])
-        if labels.n_classes <= MAX_FOREST_CLASSES:
-            scores, importance = forest_view(encoded, labels, seed)
-            views.append(scores)
-        features = ramps_for(sample * torch.from_numpy(importance + 1e-6).sqrt(), sample)
-        centre = features(sample).mean(0)
-        views.append(ridge_view(Mapped(encoded, lambda x: features(x) - centre, features.width), labels, seed))
-        found = audit(views, None, labels, encoded, seed)
-        # With many rows the network finds the features that matter better than the forest does.
-        power = found.informative * np.interp(np.log(len(encoded)), np.log([10_000, 60_000]), [0.5, 0.0])
-        geometry = Geometry.of(sample, labels.given[chosen], importance**power)
-        return cls(geometry, geometry.stretch(encoded), geometry.stretch(sample)[:], labels, views, found)
+    def of(cls, examples: Examples, task: Task, views: Sequence[View], seed: int) -> Self:
+        predictions, scorers = {}, []
+        for view in views:
+            found = view.cross_fit(examples, task, seed)
+            predictions |= found.predictions
+            if found.scorer is not None and found.columns is not None:
+                scorers.append(found.scorer)
+                examples = replace(examples, rows=joined(examples.rows, found.columns), relevance=None)
+            if found.relevance is not None:
+                examples = replace(examples, relevance=found.relevance)
+        verdict = task.judge(examples, predictions, seed) if predictions else None
+
+        chosen = np.random.default_rng(seed).permutation(len(examples))[: SAMPLE[examples.form]]
+        sample, emphasis = examples.rows[torch.from_numpy(chosen)], None
+        if verdict is not None:
+            power = verdict.informative * np.interp(np.log(len(examples)), np.log(FADING), [0.5, 0.0])
+            emphasis = (np.ones(sample.shape[1]) if examples.relevance is None else examples.relevance) ** power
+        classes = examples.given[chosen] if task.kind == "classes" else np.full(len(chosen), -1)
+        geometry = Geometry.of(sample, classes, emphasis)
+        stretched = replace(examples, rows=geometry.stretch(examples.rows))
+        return cls(stretched, geometry.stretch(sample)[:], geometry, predictions, scorers, verdict)
 
     @property
-    def overlap(self) -> float:
-        """How far the classes are taken to overlap before doubt counts as noise; see `NoisyLikelihood`.
-
-        A wide row, such as a text's embedding, all but determines its class. So does an image, but there the doubt
-        is that of a network with much still to learn.
-        """
-        return 1.0 if self.sample.ndim > 2 else 0.0 if self.sample.shape[1] > WIDE else OVERLAP
-
-    @cached_property
     def doubt(self) -> float:
         """The entropy that is left in the label posterior, as a share of the entropy of the classes."""
-        if self.audit is None:
+        if self.verdict is None:
             return 0.0
-        posterior = self.audit.posterior[:, :: 1 + len(self.rows) // 4000]
-        return float(entr(posterior).sum(0).mean() / entr(self.labels.shares).sum())
-
-
-def ramps_for(stretched: Tensor, sample: Tensor) -> Ramps:
-    """Ramps over the columns of `sample` that matter most. Among hundreds of columns, no single one does."""
-    spread = stretched.std(0, correction=0) * ~two_valued(sample)
-    n_ramped = min(32, int((spread > 0).sum())) if len(spread) <= WIDE else 0
-    return Ramps.over(sample, spread.topk(n_ramped).indices)
+        posterior = self.verdict.posterior[:: 1 + len(self.examples) // SAMPLE["table"]].clip(0, 1)
+        return float(entr(posterior).sum(1).mean() / (entr(posterior.mean(0)).sum() + 1e-9))

@@ -1,6 +1,9 @@
 """Algorithm 1 of Guo et al. (2019): a generator G seeks the worst distribution near the data, a critic D measures
 how far it strays, and a classifier C learns from it."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -11,6 +14,19 @@ from robustgen.core.random import Random
 from robustgen.distances import Distance
 from robustgen.networks.classifiers import Members
 from robustgen.networks.movers import Mover
+
+
+class Batch(NamedTuple):
+    """A `Sample` of the centre, with the number of each of its rows."""
+
+    x: Tensor
+    labels: Tensor
+    rows: Tensor
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """Each row's loss. With classes on the first axis, a softmax over few classes is vectorised across the rows."""
+    return -(logits.T.contiguous().log_softmax(0) * labels.T).sum(0)
 
 
 def generate(generator: nn.Module | None, ball: WassersteinBall, centre: Sample, rng: Random) -> Sample:
@@ -37,6 +53,8 @@ class RobustGame(Game):
     mixup : float
         The largest share of another row that C's rows are mixed with.
     class_weights : Tensor, optional
+    loss : callable
+        Each row's loss, from C's outputs and the labels.
     """
 
     class_weights: Tensor | None
@@ -50,10 +68,11 @@ class RobustGame(Game):
         multiplier: float,
         mixup: float = 0.0,
         class_weights: Tensor | None = None,
+        loss: Callable[[Tensor, Tensor], Tensor] = cross_entropy,
     ) -> None:
         super().__init__()
         self.classifier, self.generator, self.distance = classifier, generator, distance
-        self.ball, self.multiplier, self.mixup = ball, multiplier, mixup
+        self.ball, self.multiplier, self.mixup, self.loss = ball, multiplier, mixup, loss
         self.register_buffer("class_weights", class_weights)
 
     def players(self) -> dict[str, Player]:
@@ -64,13 +83,15 @@ class RobustGame(Game):
             players["generator"] = Player(self.generator, self.generator_loss)
         return players | {"classifier": Player(self.classifier, self.classifier_loss)}
 
-    def critic_loss(self, centre: Sample, rng: Random) -> Tensor:
+    def critic_loss(self, batch: Sample | Batch, rng: Random) -> Tensor:
+        centre = Sample(batch.x, batch.labels)
         assert self.distance is not None
         with torch.no_grad():
             worst = generate(self.generator, self.ball, centre, rng)
         return self.distance.critic_loss(centre, worst, rng)
 
-    def generator_loss(self, centre: Sample, rng: Random) -> Tensor:
+    def generator_loss(self, batch: Sample | Batch, rng: Random) -> Tensor:
+        centre = Sample(batch.x, batch.labels)
         worst = generate(self.generator, self.ball, centre, rng)
         if self.distance is None:
             strayed = self.ball.cost(*centre, *worst).mean()  # type: ignore[arg-type]
@@ -80,7 +101,8 @@ class RobustGame(Game):
                 strayed = strayed * (batch_mean(strayed.detach()[None]) > 0)
         return self.multiplier * strayed - self.risk(self.classifier.embed(worst.x), worst.labels)
 
-    def classifier_loss(self, centre: Sample, rng: Random) -> Tensor:
+    def classifier_loss(self, batch: Sample | Batch, rng: Random) -> Tensor:
+        centre = Sample(batch.x, batch.labels)
         with torch.no_grad():
             x, labels = generate(self.generator, self.ball, centre, rng)
             x = self.classifier.embed(x)
@@ -93,9 +115,7 @@ class RobustGame(Game):
     def risk(self, embedded: Tensor, labels: Tensor | None) -> Tensor:
         assert labels is not None
         weighted = labels if self.class_weights is None else labels * self.class_weights
-        logits = self.classifier.dealt(embedded)
-        # With classes on the first axis, a softmax over few classes is vectorised across the rows.
-        return -(logits.T.to(labels.dtype).contiguous().log_softmax(0) * weighted.T).sum() / len(labels)
+        return self.loss(self.classifier.dealt(embedded).to(labels.dtype), weighted).mean()
 
 
 def _mix(rows: Tensor, share: Tensor) -> Tensor:

@@ -10,6 +10,13 @@ from torch import Tensor, nn
 
 from robustgen.core.stored import storable
 
+MAX_RAMPED = 32  # Columns. More would cost more than the rest of the first layer.
+
+
+def two_valued(sample: Tensor) -> Tensor:
+    """Which columns are indicators or constant."""
+    return ((sample == sample.amin(0)) | (sample == sample.amax(0))).all(0)
+
 
 class Members(nn.Module):
     """Networks whose mean logits, times `scale` plus `shift`, are the prediction."""
@@ -39,6 +46,10 @@ class Members(nn.Module):
         """A network of only the first `size` members."""
         raise NotImplementedError
 
+    def calibrate(self, scale: float, shift: Tensor | float) -> None:
+        self.scale.fill_(scale)
+        self.shift.copy_(torch.as_tensor(shift))
+
     def unstack(self) -> list[nn.Module]:
         last = nn.Linear(len(self.shift), len(self.shift), device="meta")
         last.weight, last.bias = nn.Parameter(self.scale.expand_as(self.shift).diag()), nn.Parameter(self.shift.clone())
@@ -59,6 +70,12 @@ class Ramps(nn.Module):
         self.register_buffer("weight", torch.zeros(n_features, n_ramps))
         self.register_buffer("bias", torch.zeros(n_ramps))
         self.register_buffer("heights", torch.ones(n_ramps))
+
+    @classmethod
+    def where_useful(cls, sample: Tensor, stretched: Tensor, separate: bool) -> Self:
+        """Ramps over the columns of `sample` that are widest when `stretched`, if they are `separate` measurements."""
+        spread = stretched.std(0, correction=0) * ~two_valued(sample)
+        return cls.over(sample, spread.topk(min(MAX_RAMPED, int((spread > 0).sum())) * separate).indices)
 
     @classmethod
     def over(cls, sample: Tensor, columns: Tensor) -> Self:

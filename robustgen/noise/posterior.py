@@ -13,11 +13,11 @@ from robustgen.core.stored import storable
 from robustgen.noise.labels import Labels
 from robustgen.noise.model import OVERLAP, NoiseModel, NoisyLikelihood
 from robustgen.noise.regions import MIN_REGION, label_mixtures, nearness
-from robustgen.noise.views import SPAN
 from robustgen.noise.votes import weigh_votes
 
 FIT_CELLS = 110_000  # Rows times classes from which the noise model is fitted, within 1,000 to 20,000 rows.
 FAINT_NOISE = 0.02
+SPAN = 6.0
 FEW_PER_CLASS = 30  # With fewer rows a class, doubt shows how little the views have learned, and is no sign of noise.
 
 

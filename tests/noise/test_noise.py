@@ -4,10 +4,9 @@ import torch
 from scipy.special import softmax
 
 from robustgen.data.corruptions import matrix_noise
-from robustgen.noise.labels import Labels, merge_copies
+from robustgen.noise.labels import Labels
 from robustgen.noise.model import NoiseModel, NoisyLikelihood
 from robustgen.noise.posterior import Auditor, audit
-from robustgen.noise.views import forest_view, ridge_view
 from robustgen.noise.votes import consensus, weigh_votes
 
 
@@ -75,29 +74,6 @@ def test_a_rate_that_depends_on_a_feature_is_found():
     flipped = np.random.default_rng(2).random(6000) < np.where(x[:, 0] > 0, 0.4, 0.05)
     slopes = audit([], np.log(prior + 1e-9), labels_of(truth ^ flipped), x, 0).auditor.noise.slopes
     assert slopes[0] > 5 * np.abs(slopes[1:]).max()
-
-
-@pytest.mark.parametrize("view", [lambda *a: forest_view(*a)[0], ridge_view])
-def test_a_view_never_sees_a_rows_own_group(view):
-    rng = np.random.default_rng(0)
-    x, given = (
-        torch.tensor(rng.normal(size=(100, 60)).repeat(6, 0), dtype=torch.float32),
-        rng.integers(0, 2, 100).repeat(6),
-    )
-    leaky, honest = ((view(x, labels_of(given, g), 0).argmax(0) == given).mean() for g in (None, merge_copies(x)))
-    assert leaky > 0.8 and honest < 0.65
-
-
-def test_copies_and_groups_are_merged_but_common_cases_are_not():
-    x = torch.tensor([0.0, -0.0, 1, 2, 2, 3] + [9] * 20)[:, None]
-    groups = merge_copies(x, np.array([0, 1, 1, 2, 3, 4, *range(5, 25)]))
-    assert groups[0] == groups[1] == groups[2] != groups[3] == groups[4] != groups[5]
-    assert len(set(groups[6:])) == 20
-
-
-def test_folds_are_stratified_when_rows_are_sorted_by_class():
-    given = np.repeat([0, 1, 2], [40, 8, 4])
-    assert np.bincount(labels_of(given).folds(4, 0) * 3 + given).tolist() == [10, 2, 1] * 4
 
 
 def test_votes_are_weighed_by_each_annotators_accuracy():
