@@ -2,7 +2,7 @@
 
 import tempfile
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -26,9 +26,10 @@ AtMost = Annotated[float | None, Option(metavar="RATE", help="Assume at most thi
 Symmetric = Annotated[float | None, Option(metavar="RATE", help="You know at least this share was changed at random.")]
 
 
-def _pick(given: dict[str, Any], section: Any) -> dict[str, Any]:
-    """The options, among a command's arguments, that belong to a section of a config."""
-    return {name: value for name, value in given.items() if name in section.model_fields}
+def _reading(
+    encoding: str | None, separator: str | None, sheet: str | None, decimal: str | None, dates: str | None
+) -> dict[str, object]:
+    return {"encoding": encoding, "separator": separator, "sheet": sheet, "decimal": decimal, "dates": dates}
 
 
 def _version(asked: bool) -> None:
@@ -67,7 +68,7 @@ def fit(
     group: Annotated[str | None, Option(metavar="COLUMN", help="Rows that share a value stay together.")] = None,
     weight: Annotated[str | None, Option(metavar="COLUMN", help="Each row's weight.")] = None,
     votes: Annotated[list[str] | None, Option(metavar="COLUMNS", help="One column for each annotator.")] = None,
-    corrections: Annotated[Path | None, Option(help="A label_issues.csv with 'corrected' filled in.")] = None,
+    corrections: Annotated[list[Path] | None, Option(help="The report's download, or a filled-in queue.")] = None,
     holdout: Annotated[float | None, Option(metavar="SHARE", help="Set rows aside for a certificate.")] = None,
     delta: Delta = 0.05,
     noise_at_most: AtMost = None,
@@ -88,12 +89,30 @@ def fit(
     overwrite: Overwrite = False,
 ) -> None:
     """Train a model, and list the labels to check."""
-    given = dict(locals())
-    from robustgen.cli.config import Data, run_experiment, validated
-    from robustgen.cli.experiments.classify import Certify, Config, Model
+    from robustgen.cli.config import run_experiment, validated
+    from robustgen.cli.experiments.classify import Config
 
-    settings = _pick(given, Config) | {"task": "classify", "compare": compare and ",".join(compare).split(",")}
-    settings |= {"data": _pick(given, Data), "model": _pick(given, Model), "certify": _pick(given, Certify)}
+    data = _reading(encoding, separator, sheet, decimal, dates) | {
+        "path": path,
+        "label": label,
+        "ignore": ignore,
+        "group": group,
+        "weight": weight,
+        "votes": votes,
+        "corrections": corrections,
+        "exact_labels": exact_labels,
+    }
+    model = {"backbone": backbone, "device": device, "steps": steps, "max_time": max_time, "checkpoint": checkpoint}
+    settings = {
+        "task": "classify",
+        "seed": seed,
+        "out": out,
+        "data": data,
+        "model": model,
+        "holdout": holdout,
+        "certify": {"delta": delta, "noise_at_most": noise_at_most, "symmetric_noise": symmetric_noise},
+        "compare": compare and ",".join(compare).split(","),
+    }
     run_experiment(validated(Config, settings), overwrite)
 
 
@@ -111,11 +130,11 @@ def predict(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a file that holds no predictions.")] = False,
 ) -> None:
     """Write a prediction and class probabilities for each row."""
-    given = dict(locals())
     from robustgen.cli.config import Reading, validated
-    from robustgen.cli.serving import write_predictions
+    from robustgen.cli.predicting import write_predictions
 
-    write_predictions(run, path, out, validated(Reading, _pick(given, Reading)), keep or [], overwrite)
+    reading = validated(Reading, _reading(encoding, separator, sheet, decimal, dates))
+    write_predictions(run, path, out, reading, keep or [], overwrite)
 
 
 @app.command()
@@ -138,12 +157,20 @@ def certify(
     dates: Dates = None,
 ) -> None:
     """Bound the error, from labelled rows that were not trained on."""
-    given = dict(locals())
+    from robustgen.cli.certifying import Certify, certify_file
     from robustgen.cli.config import Reading, validated
-    from robustgen.cli.serving import Certify, certify_file
 
-    sections = (validated(section, _pick(given, section)) for section in (Reading, Certify))
-    certificate = certify_file(run, path, label, *sections)
+    settings = {
+        "delta": delta,
+        "noise_at_most": noise_at_most,
+        "symmetric_noise": symmetric_noise,
+        "noise_at_least": noise_at_least,
+        "margin": margin,
+        "noise_matrix": noise_matrix,
+        "audited": audited,
+    }
+    reading = validated(Reading, _reading(encoding, separator, sheet, decimal, dates))
+    certificate = certify_file(run, path, label, reading, validated(Certify, settings))
     say(certificate.to_json() if json else certificate)
 
 
@@ -160,4 +187,4 @@ def run_config(
     experiment = read_config(config, out)
     if dry_run:
         return say(experiment.to_yaml())
-    run_experiment(experiment, overwrite)
+    run_experiment(experiment, overwrite, config)

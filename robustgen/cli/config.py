@@ -7,16 +7,14 @@ results into `folder`. It imports torch inside ``run``, so that a config is chec
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, StrictBool, ValidationError, model_validator
 
-from robustgen.cli.output import run_folder, say
+from robustgen.cli.folder import CONFIG, MODEL, RunFolder
+from robustgen.cli.output import say
 from robustgen.core.words import nearest
-
-if TYPE_CHECKING:
-    from robustgen.cli.loading import Loaded
 
 TASKS = ("classify", "gan", "edgan", "adda")  # The modules of robustgen.cli.experiments.
 MAX_BYTES = 1_000_000
@@ -61,7 +59,7 @@ class Data(Reading):
     group: str | None = None
     weight: str | None = None
     votes: StrictBool | Annotated[tuple[str, ...], OneOrMore] = ()  # Columns, or true for a data set's own votes.
-    corrections: Location | None = None
+    corrections: Annotated[tuple[Location, ...], OneOrMore] = ()
     root: Location = Path("datasets")
     download: bool = False
     label_file: Location | None = None
@@ -72,14 +70,6 @@ class Data(Reading):
         if (self.name is None) == (self.path is None):
             raise ValueError("give either name (a data set) or path (a file or folder).")
         return self
-
-    def load(self, seed: int = 0) -> "Loaded":
-        """Read the data, and print what was decided about it."""
-        from robustgen.cli.loading import load_data
-
-        loaded = load_data(self, seed)
-        say(*loaded.notes)
-        return loaded
 
 
 class Training(Section):
@@ -94,9 +84,19 @@ class Training(Section):
 class Experiment(Section):
     """The keys that every config has."""
 
+    writes: ClassVar[tuple[str, ...]] = ()  # The task's own files, beside the model, its metrics and its config.
+
     task: str
     seed: int = Field(default=0, ge=0, lt=2**32)
     out: Location = Path("run")
+
+    def folder(self, overwrite: bool, source: Path | None) -> RunFolder:
+        """The folder of this run, which was read from the file `source`."""
+        sections = [section for _, section in self]
+        inputs = [path for each in sections if isinstance(each, Data) for path in (each.path, each.label_file) if path]
+        checkpoint = next((each.checkpoint for each in sections if isinstance(each, Training)), None)
+        names = (MODEL, CONFIG, "metrics.jsonl", *self.writes)
+        return RunFolder(self.out, overwrite, names, inputs, source, checkpoint)
 
     def to_yaml(self) -> str:
         """Every setting that has a value, defaults included."""
@@ -115,7 +115,10 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def validated(section: type[Any], settings: Mapping[str, Any], source: str = "") -> Any:
+SomeSection = TypeVar("SomeSection", bound=Section)
+
+
+def validated(section: type[SomeSection], settings: Mapping[str, object], source: str = "") -> SomeSection:
     """Build a section, or raise one line on the first setting that is wrong."""
     try:
         return section.model_validate(settings)
@@ -151,11 +154,10 @@ def read_config(path: Path, out: Path | None = None) -> Experiment:
     return validated(import_module(f"robustgen.cli.experiments.{task}").Config, settings, path.name)
 
 
-def run_experiment(config: Experiment, overwrite: bool = False) -> None:
+def run_experiment(config: Experiment, overwrite: bool = False, source: Path | None = None) -> None:
     """Run a task into its folder, beside the settings that reproduce it."""
-    checkpoint = getattr(getattr(config, "model", None), "checkpoint", None)
-    with run_folder(config.out, overwrite, checkpoint) as folder:
+    with config.folder(overwrite, source).staged() as folder:
         import_module(f"robustgen.cli.experiments.{config.task}").run(config, folder)
-        (folder / "config.yaml").write_text(config.to_yaml(), "utf-8")
+        (folder / CONFIG).write_text(config.to_yaml(), "utf-8")
         written = sorted(entry.name for entry in folder.iterdir())
     say(f"Wrote {', '.join(written)} in {config.out}")

@@ -2,7 +2,9 @@
 
 import fnmatch
 import re
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +14,8 @@ import pandas as pd
 
 from robustgen.cli.config import Data, Reading
 from robustgen.cli.output import say
-from robustgen.core.words import few, fold, nearest
-from robustgen.data.sources import load_source, pick
+from robustgen.core.words import few, fold
+from robustgen.data.sources import load_source
 from robustgen.data.subsets import take
 from robustgen.io.cells import labels, typed
 from robustgen.io.tables import Table, read_table
@@ -33,107 +35,76 @@ class Loaded:
     roles: dict[str, str] = field(default_factory=dict)  # The columns that are not learned from, and why.
     layout: dict[str, Any] = field(default_factory=dict)  # What a model must remember to read new files alike.
     notes: list[str] = field(default_factory=list)
+    files: Sequence[Path] = ()  # The images, if the source is a folder.
+
+    @property
+    def shown(self) -> pd.DataFrame:
+        """The cells that a reviewer is shown: all but the label."""
+        return self.content.drop(columns=[name for name, role in self.roles.items() if role == "label"])
 
     def note(self, text: str) -> None:
         """Print a line, and keep it for the report."""
         self.notes.append(text)
         say(text)
 
+    @contextmanager
+    def noting_warnings(self) -> Iterator[None]:
+        """Print the block's warnings, and keep them for the report."""
+        with warnings.catch_warnings(record=True) as caught:
+            yield
+        for warning in caught:
+            self.notes.append(str(warning.message))
+            say(f"warning: {warning.message}", error=True)
+
     def at(self, positions: np.ndarray) -> "Loaded":
         """The rows at `positions`."""
         rows = {name: getattr(self, name) for name in ("X", "y", "content", "y_true")}
         taken = {name: take(values, positions) for name, values in rows.items() if values is not None}
-        return replace(self, **taken, extras={name: take(values, positions) for name, values in self.extras.items()})
+        extras = {name: take(values, positions) for name, values in self.extras.items()}
+        return replace(self, **taken, extras=extras, files=())
 
 
 def load_data(data: Data, seed: int) -> Loaded:
-    """Read a table, a folder of images, an .npz file or a named data set."""
+    """Read a table, a folder of images, an .npz file or a named data set, and print what was decided about it."""
+    loaded = _load(data, seed)
+    say(*loaded.notes)
+    return loaded
+
+
+def _load(data: Data, seed: int) -> Loaded:
     if data.path and data.path.suffix != ".npz" and not data.path.is_dir():
         return _from_table(data, data.path)
     if data.ignore or data.group or data.weight or data.votes not in ((), True, False):
         raise ValueError("The ignore, group, weight and votes options name columns, so they need a table.")
     if data.path and data.path.is_dir():
-        return _from_folder(data.path, data)
+        return from_folder(data.path, data)
     options = data.model_dump(include={"root", "download", "label", "label_file", "test_size"})
     split = load_source(data.path or str(data.name), seed=seed, **options)
     if data.votes and split.votes is None:
         raise ValueError(f"{data.path or data.name} has no votes.")
-    loaded = Loaded(split.X_train, split.y_train, _unnamed(split.X_train), split.X_test, split.y_test, split.y_true)
+    loaded = Loaded(split.X_train, split.y_train, unnamed(split.X_train), split.X_test, split.y_test, split.y_true)
     loaded.extras = {"votes": split.votes} if data.votes else {}
     loaded.notes = [f"Read {len(split.y_train):,} training rows."]
     return loaded
 
 
-def load_new(model: Any, path: Path, reading: Reading, label: str | None = None) -> Loaded:
-    """Read rows for a fitted model, typing each column as it was typed in training. `label` asks for labels too."""
-    layout = getattr(model, "file_layout_", {})
-    if path.is_dir():
-        if hasattr(model, "n_features_in_"):
-            raise ValueError(f"{path} is a folder, but this model was fitted on a table.")
-        return _from_folder(path, reading, model.classes_)
-    if path.suffix == ".npz":
-        with np.load(path) as arrays:
-            X = pick(arrays, path.name, "X", "X_test")
-            return Loaded(X, arrays.get(label or ("y" if "X" in arrays else "y_test")), _unnamed(X))
-    if not hasattr(model, "feature_names_in_"):
-        raise ValueError("This model was not fitted on named columns. Give it a folder of images or an .npz file.")
-    roles = dict.fromkeys(model.feature_names_in_, "number")
-    if hasattr(model, "encoder_"):
-        roles = model.encoder_.describe()
-    needed = [name for name, role in roles.items() if not role.endswith("ignored")]
-    # A model fitted from Python has no layout, but its encoder knows each column's kind.
-    kinds = {name: next((k for k in ("number", "date") if roles[name].startswith(k)), "text") for name in needed}
-    known = layout.get("types") or {name: (kind, None) for name, kind in kinds.items()}
-    table = _read(path, reading, [*needed, label])
-    X, _ = typed(table, needed, known, [reading.decimal, reading.dates])
-    exact = layout.get("exact_labels", False)
-    y = labels(table, [label], model.classes_, exact=exact)[label].to_numpy() if label else None
-    return Loaded(X, y, table.cells.rename_axis("row"), notes=table.notes)
-
-
-def read_corrections(path: Path, loaded: Loaded, exact: bool) -> np.ndarray:
-    """The label that the user typed for each row in a ``label_issues.csv``, or None, in the order of the data."""
-    key = str(loaded.content.index.name)
-    table = read_table(path, [key, "corrected"])
-    given = dict(zip(loaded.content.index.astype(str), loaded.y.tolist(), strict=True))
-    classes, fixed = set(given.values()) - {None}, dict[str, object]()
-    asked = ["corrected", *(name for name in table.cells if fold(name) == "given")]
-    answers = labels(table, asked, classes, exact=exact).set_axis(table.text(key).to_numpy(object))
-    for row, corrected, *then in answers.itertuples():
-        if row not in given:
-            raise ValueError(f"{path.name} names {key} {row!r}, which the data does not have.")
-        # A label may also have been put right in the data itself.
-        if then and given[row] != then[0] and (corrected is None or given[row] != corrected):
-            raise ValueError(
-                f"{path.name} gives {key} {row} the label {then[0]!r}, but the data has {given[row]!r}. "
-                "Type corrections in the 'corrected' column only, and keep the data's rows as they were."
-            )
-        if corrected is not None and corrected not in classes:
-            raise ValueError(f"{path.name}: {corrected!r} in {key} {row} is not a class. {nearest(corrected, classes)}")
-        if corrected is not None and fixed.setdefault(row, corrected) != corrected:
-            raise ValueError(f"{path.name} corrects {key} {row} in two ways.")
-    if not fixed:
-        raise ValueError(f"{path.name} has nothing in its 'corrected' column.")
-    return np.array([fixed.get(row) for row in given], object)
-
-
-def _read(path: Path, reading: Reading, expect: Iterable[str | None]) -> Table:
+def read_file(path: Path, reading: Reading, expect: Iterable[str | None]) -> Table:
     return read_table(path, filter(None, expect), reading.encoding, reading.separator, reading.sheet)
 
 
-def _unnamed(X: Any) -> pd.DataFrame:
+def unnamed(X: Any) -> pd.DataFrame:
     cells = X[:, :20] if getattr(X, "ndim", 0) == 2 else None
     return pd.DataFrame(cells, pd.RangeIndex(len(X), name="row")).rename(columns="x{}".format)
 
 
-def _from_folder(path: Path, reading: Reading, classes: Iterable[object] = ()) -> Loaded:
+def from_folder(path: Path, reading: Reading, classes: Iterable[object] = ()) -> Loaded:
     from robustgen.data.datasets import ImageFolder
 
     images = ImageFolder(path)
     names = pd.Index([image.relative_to(path).as_posix() for image in images.paths], name="file")
     table = Table(path.name, pd.DataFrame({"folder": images.targets}, names), [f"Found {len(names):,} images."])
     y = labels(table, ["folder"], classes, exact=reading.exact_labels)["folder"].to_numpy()
-    return Loaded(images, y, pd.DataFrame(index=names), notes=table.notes)
+    return Loaded(images, y, pd.DataFrame(index=names), notes=table.notes, files=images.paths)
 
 
 def named_columns(table: Table, names: Iterable[str]) -> list[str]:
@@ -145,7 +116,7 @@ def named_columns(table: Table, names: Iterable[str]) -> list[str]:
 
 def _from_table(data: Data, path: Path) -> Loaded:
     voters = () if isinstance(data.votes, bool) else data.votes
-    table = _read(path, data, [data.label, data.group, data.weight, *voters, *data.ignore])
+    table = read_file(path, data, [data.label, data.group, data.weight, *voters, *data.ignore])
     label, group, weight = (name and table.find(name) for name in (data.label, data.group, data.weight))
     votes = [name for name in named_columns(table, voters) if name != label]
     roles = dict.fromkeys(named_columns(table, data.ignore), "ignored, as asked") | dict.fromkeys(votes, "votes")

@@ -11,7 +11,7 @@ from scipy import stats
 
 import robustgen
 from robustgen.cli import main
-from robustgen.cli.experiments.classify import _hold_out
+from robustgen.cli.holdout import hold_out
 from robustgen.cli.loading import Loaded
 
 CLASSES = np.array(["007", "=1+1", "NA"])
@@ -120,7 +120,7 @@ def test_corrections_are_verified_and_carried_forward(fitted, tmp_path, capsys):
     for spoiled, cause in [
         (queue, "nothing in its 'corrected'"),
         (queue.assign(corrected="N/A"), "Did you mean 'NA'?"),
-        (queue.assign(corrected="NA", row=queue["row"].to_numpy()[::-1]), "but the data has"),
+        (queue.assign(corrected="=1+1", given="NA"), "but the data has"),
     ]:
         with pytest.raises(SystemExit):
             refit(spoiled)
@@ -135,7 +135,7 @@ def test_corrections_are_verified_and_carried_forward(fitted, tmp_path, capsys):
 def test_a_holdout_takes_whole_groups_and_scores_one_row_of_each():
     groups = np.arange(200) // 4
     y = np.where(np.arange(200) % 4, "a", None)
-    train, held = _hold_out(Loaded(None, y, pd.DataFrame(), extras={"groups": groups}), 0.2, 0)
+    train, held = hold_out(Loaded(None, y, pd.DataFrame(), extras={"groups": groups}), 0.2, 0)
     assert (len(train), len(held), len(set(groups[held]))) == (160, 10, 10)
     assert not set(groups[train]) & set(groups[held])
     assert None not in y[held]
@@ -143,7 +143,7 @@ def test_a_holdout_takes_whole_groups_and_scores_one_row_of_each():
 
 def test_a_holdout_does_not_erase_a_class_silently():
     data = Loaded(None, np.array([*"aaaaabbbbc"]), pd.DataFrame())
-    train, _ = _hold_out(data, 0.8, 0)
+    train, _ = hold_out(data, 0.8, 0)
     erased = sorted({*"abc"} - set(data.y[train]))
     assert f"every row of class {', '.join(erased)}, which" in data.notes[-1]
 

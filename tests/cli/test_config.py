@@ -1,7 +1,5 @@
-"""Configs, run folders and everything else that is settled before training starts."""
+"""Configs and everything else that is settled before training starts."""
 
-import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +8,7 @@ import pytest
 
 from robustgen.cli import main
 from robustgen.cli.config import Data, read_config
-from robustgen.cli.output import run_folder
+from robustgen.cli.loading import load_data
 
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.yaml"))
 VALID = "task: classify\ndata:\n  name: iris\n"
@@ -109,7 +107,7 @@ def test_missing_and_foreign_files(refusal):
 
 def test_special_columns_are_not_features(tmp_path):
     (tmp_path / "t.csv").write_text("x,id,who,w,v1,v2\n1,9,p,1,A,a\n2,8,,0,,b\n3,7,p,2,a,b\n4,6,,1,,\n")
-    data = Data(path=tmp_path / "t.csv", ignore="ID", group="who", weight="w", votes="v*").load()
+    data = load_data(Data(path=tmp_path / "t.csv", ignore="ID", group="who", weight="w", votes="v*"), 0)
     assert list(data.X) == ["x"]
     assert list(data.y) == ["a", "b", "a", None]
     assert data.extras["votes"].to_numpy().tolist() == [["a", "a"], [None, "b"], ["a", "b"], [None, None]]
@@ -122,63 +120,4 @@ def test_special_columns_are_not_features(tmp_path):
 @pytest.mark.parametrize(("other", "expected"), [(0, [1, 0, 1, 0]), (1, [1, -1, -1, 1])])
 def test_minus_one_is_a_gap_in_votes_unless_it_is_a_class(tmp_path, other, expected):
     (tmp_path / "t.csv").write_text(f"x,a,b\n1,1,-1\n2,-1,{other}\n3,-1,1\n4,{other},{other}\n")
-    assert list(Data(path=tmp_path / "t.csv", votes="a,b").load().y) == expected
-
-
-def contents(folder):
-    return {entry.name: entry.read_text() for entry in folder.iterdir()}
-
-
-@pytest.mark.parametrize("failure", [KeyboardInterrupt, OSError(28, os.strerror(28))])
-def test_a_failed_run_leaves_the_earlier_one(tmp_path, failure):
-    earlier = {"config.yaml": "old", "certificate.json": "old", "notes.txt": "mine"}
-    for name, text in earlier.items():
-        (tmp_path / name).write_text(text)
-    with pytest.raises(FileExistsError, match="--overwrite"), run_folder(tmp_path):
-        pass
-    with pytest.raises((KeyboardInterrupt, OSError)), run_folder(tmp_path, overwrite=True) as folder:
-        (folder / "config.yaml").write_text("ha")
-        raise failure
-    assert contents(tmp_path) == earlier
-    with run_folder(tmp_path, overwrite=True) as folder:
-        (folder / "config.yaml").write_text("new")
-    assert contents(tmp_path) == {"config.yaml": "new", "notes.txt": "mine"}
-
-
-def test_a_killed_run_leaves_nothing_in_its_folder(tmp_path):
-    with run_folder(tmp_path) as folder:
-        (folder / "config.yaml").write_text("ha")
-        assert not list(tmp_path.iterdir())  # A kill at this point runs no clean-up.
-
-
-def test_a_disk_that_fills_on_the_second_file_leaves_the_earlier_run(tmp_path, monkeypatch):
-    def copy(source, target):
-        target.write_text("ha")
-        if len(list(tmp_path.iterdir())) > 3:
-            raise OSError(28, os.strerror(28))
-
-    monkeypatch.setattr(shutil, "copyfile", copy)
-    earlier = {"config.yaml": "old", "report.html": "old"}
-    for name, text in earlier.items():
-        (tmp_path / name).write_text(text)
-    with pytest.raises(OSError, match="No space"), run_folder(tmp_path, overwrite=True) as folder:
-        for name in earlier:
-            (folder / name).write_text("new")
-    assert contents(tmp_path) == earlier
-
-
-def test_two_runs_at_once_do_not_overwrite_each_other(tmp_path):
-    with pytest.raises(FileExistsError, match="Another run"), run_folder(tmp_path) as slow:
-        (slow / "config.yaml").write_text("slow")
-        with run_folder(tmp_path) as quick:
-            (quick / "config.yaml").write_text("quick")
-    assert contents(tmp_path) == {"config.yaml": "quick"}
-
-
-def test_only_rank_zero_writes_and_prints(tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("RANK", "1")
-    with run_folder(tmp_path / "run") as folder:
-        (folder / "config.yaml").write_text("x")
-    Data(name="iris").load()
-    assert not list(tmp_path.iterdir())
-    assert capsys.readouterr().out == ""
+    assert list(load_data(Data(path=tmp_path / "t.csv", votes="a,b"), 0).y) == expected

@@ -5,6 +5,7 @@ import pytest
 import yaml
 
 from robustgen import load
+from robustgen.cli import main
 from robustgen.cli.config import read_config, run_experiment
 
 
@@ -23,9 +24,21 @@ def images(tmp_path):
     return {"path": str(tmp_path / "images.npz")}
 
 
-def test_the_gan_task_draws_images_by_class(tmp_path, images):
+def test_the_gan_task_draws_images_by_class(tmp_path, images, capsys):
     model, metrics = run(tmp_path, task="gan", data=images, conditional=True, model={"steps": 2})
-    assert model.sample(3, 1).shape == (3, 8, 8) and metrics[-1]["frechet"] > 0
+    assert model.classes_.tolist() == [0, 1]
+    assert model.sample(3, 1).shape == (3, 8, 8)
+    # The Fréchet distance between two Gaussians, from its formula.
+    samples = np.load(images["path"])["X"], model.sample(2000)
+    real, drawn = (model.encoder_.transform(rows).flatten(1).double().numpy() for rows in samples)
+    first, second = np.cov(real.T), np.cov(drawn.T)
+    roots = np.sqrt(np.linalg.eigvals(first @ second).real.clip(0)).sum()
+    expected = np.square(real.mean(0) - drawn.mean(0)).sum() + np.trace(first + second) - 2 * roots
+    assert metrics[-1]["frechet"] == pytest.approx(expected, rel=0.02)
+
+    with pytest.raises(SystemExit):  # It has classes, but predicts none.
+        main(["predict", str(tmp_path / "out"), images["path"], "--out", str(tmp_path / "predictions.csv")])
+    assert "holds a GAN, which is not a classifier" in capsys.readouterr().err
 
 
 def test_the_edgan_task_scores_every_mixture(tmp_path):

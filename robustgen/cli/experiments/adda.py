@@ -8,7 +8,8 @@ import pandas as pd
 from pydantic import Field
 
 from robustgen.cli.config import Data, Experiment, Training
-from robustgen.cli.experiments.classify import Corrupt
+from robustgen.cli.corrupt import Corrupt
+from robustgen.cli.loading import load_data
 from robustgen.cli.output import say, write_metrics
 from robustgen.data.subsets import take
 
@@ -22,6 +23,8 @@ class Model(Training):
 
 
 class Config(Experiment):
+    writes = ("features.png",)
+
     source: Data
     target: Data | None = None  # By default, the source's test rows. Its labels serve only for the final scores.
     shift: float = Field(default=0.0, ge=0)  # Rescale and offset the target's columns by this much.
@@ -31,8 +34,8 @@ class Config(Experiment):
 
 def run(config: Config, folder: Path) -> None:
     """Fit an `ADDAClassifier`, and write it with its scores and a picture of both domains' features."""
-    source = config.source.load(config.seed)
-    target = config.target.load(config.seed) if config.target else None
+    source = load_data(config.source, config.seed)
+    target = load_data(config.target, config.seed) if config.target else None
     X, truth = (target.X, target.y) if target else (source.X_test, source.y_test)
     if X is None or source.y is None:
         raise ValueError("Adaptation needs a target section, and a source whose column of labels is named as label.")

@@ -9,12 +9,15 @@ from pydantic import Field, PositiveInt
 
 from robustgen.cli.config import Data, Experiment, OneOrMore
 from robustgen.cli.experiments.gan import SCORED_ROWS, Model, picture, reference, scores
+from robustgen.cli.loading import load_data
 from robustgen.cli.output import say, write_metrics
 
 Features = Literal["fourier", "raw", "classifier"]
 
 
 class Config(Experiment):
+    writes = ("samples.png",)
+
     data: Data
     n_components: PositiveInt = 10
     features: Annotated[tuple[Features, ...], OneOrMore, Field(min_length=1)] = ("fourier",)
@@ -23,7 +26,7 @@ class Config(Experiment):
 
 def run(config: Config, folder: Path) -> None:
     """Boost GANs with AdaGAN and reweight them with EDGAN. The first of the features gives the saved mixture."""
-    data = config.data.load(config.seed)
+    data = load_data(config.data, config.seed)
 
     from robustgen import GAN, AdaGAN, RobustClassifier, edgan
 

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from robustgen.cli.config import Data, Experiment, Training
-from robustgen.cli.loading import Loaded
+from robustgen.cli.loading import Loaded, load_data
 from robustgen.cli.output import say, write_metrics
 from robustgen.data.subsets import take
 
@@ -30,6 +30,8 @@ class Model(Training):
 
 
 class Config(Experiment):
+    writes = ("samples.png",)
+
     data: Data
     conditional: bool = False
     model: Model = Model()
@@ -37,7 +39,7 @@ class Config(Experiment):
 
 def run(config: Config, folder: Path) -> None:
     """Fit a `GAN`, and write it with a picture of its samples and their scores."""
-    data = config.data.load(config.seed)
+    data = load_data(config.data, config.seed)
     if config.conditional and data.y is None:
         raise ValueError("A conditional GAN needs labels: name their column as data.label.")
 
