@@ -9,6 +9,7 @@ from scipy import sparse
 
 from robustgen.data.backbones import choose_backbone
 from robustgen.data.datasets import Items
+from robustgen.data.frames import as_frame
 from robustgen.data.images import fit_image_encoder
 from robustgen.data.inputs import as_input, holds_text
 from robustgen.data.rows import Encoder
@@ -50,6 +51,7 @@ def fit_encoder(
     >>> encoder.transform(table).shape
     torch.Size([4, 4])
     """
+    X = as_frame(X)
     data = as_input(X)
     images = isinstance(data, Items) or len(data.shape) > 2
     data = data if images else as_table(data)

@@ -22,7 +22,7 @@ def as_frame(X: Any) -> Any:
         return X
     if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
         X = pd.DataFrame(list(X))
-    elif isinstance(X, dict):
+    elif isinstance(X, dict) and not hasattr(X, "shape"):  # One kind of sparse matrix is a dict.
         X = pd.DataFrame({name: list(cells) if getattr(cells, "ndim", 1) > 1 else cells for name, cells in X.items()})
     elif not isinstance(X, pd.DataFrame):
         if hasattr(X, "collect_schema") and hasattr(X, "collect"):  # A lazy polars frame.

@@ -38,6 +38,10 @@ def as_input(X: Any) -> Any:
         else:
             return items
     array = plain_array(X)
+    if array.dtype == object and array.ndim == 1 and array.size and np.ndim(array[0]):  # A column of vectors.
+        if len({np.shape(cell) for cell in array}) > 1:
+            raise ValueError("The rows of X are not all of one length.")
+        return np.stack(array.tolist())
     return array[:, None] if holds_text(array) else array
 
 

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from robustgen.core.stored import storable
-from robustgen.data.columns import Cells, level_key, map_cells
+from robustgen.data.columns import count_levels, level_key
+from robustgen.data.kinds import Cells, map_cells
 
 FEW_VALUES = 30  # A network or a tree can tell this many codes apart from their order alone.
 MAX_CODED = 64  # More columns of whole numbers than this are measurements of one kind, such as pixels or counts.
@@ -36,9 +37,7 @@ class Levels:
     @classmethod
     def of_category(cls, column: pd.Series, indicators: int) -> Self | None:
         """The levels of a category, if many repeat and some of those have no indicator."""
-        counts = column.value_counts(sort=False)
-        counts = counts.groupby(np.array([level_key(cell) for cell in counts.index.tolist()], object)).sum()
-        keys = counts.index[counts > 1].tolist()
+        keys = sorted(key for key, n in count_levels(column).items() if n > 1)
         return cls(keys) if len(keys) > max(indicators, FEW_VALUES) else None
 
     def number(self, cells: Cells) -> np.ndarray:

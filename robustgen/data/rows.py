@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import torch
 from torch import Tensor
 
 from robustgen.core.model import Rows
+from robustgen.data.kinds import ColumnType
+from robustgen.data.schema import Column
 
 Index = np.ndarray | slice
 
@@ -46,12 +49,15 @@ class Encoder(ABC):
         The shape of one encoded row.
     form : {"table", "vector", "image"}
         As `kind`, but "vector" wherever no single column means much: an embedding, or hundreds of numbers.
+    schema : mapping of str to Column
+        What each column of a table holds. It is empty for other input.
     level_counts : list of int
         The number of levels in each column that has too many for indicators, or whose whole numbers might be codes.
     """
 
     kind: str
     shape: tuple[int, ...]
+    schema: Mapping[str, Column] = MappingProxyType({})
 
     @property
     def form(self) -> str:
@@ -64,6 +70,9 @@ class Encoder(ABC):
     def levels(self, X: Any) -> np.ndarray:
         """Each row's level in the columns of `level_counts`, as int32: -1 if missing, or seen once or never."""
         return np.empty((len(self.read(X)), 0), np.int32)
+
+    def remember(self, types: Mapping[str, ColumnType]) -> None:  # noqa: B027
+        """Record how the columns were written in the file that they came from, so that such text is read alike."""
 
     @abstractmethod
     def read(self, X: Any) -> Rows:

@@ -1,6 +1,6 @@
 """Encoding arrays, sparse matrices and DataFrames."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -12,15 +12,16 @@ from torch import Tensor
 
 from robustgen.core.stored import storable
 from robustgen.data.backbones import Backbone
-from robustgen.data.columns import FEW_ROWS, Category, Date, is_serial, numbers, role_of
+from robustgen.data.columns import Category, Date, is_serial
 from robustgen.data.inputs import as_input
+from robustgen.data.kinds import FEW_ROWS, Cells, ColumnType
 from robustgen.data.levels import FEW_VALUES, MAX_CODED, Levels
-from robustgen.data.rows import Encoder, Index, LazyRows, sample_rows
+from robustgen.data.rows import SAMPLE_CELLS, Encoder, Index, LazyRows, sample_rows
 from robustgen.data.scaling import Scaler
+from robustgen.data.schema import NUMERIC, Schema
 from robustgen.data.text import Text
 from robustgen.data.wide import MAX_WIDTH, Bag, Reduction
 
-NUMERIC = "fiub"
 VECTOR_WIDTH = 256  # More numbers than this are pixels or an embedding, rather than facts that someone recorded.
 NAME_LENGTH = 60  # Longer texts are prose, which a model file must not hold, rather than the names of things.
 
@@ -48,10 +49,12 @@ def _dense(table: Any, index: Index) -> np.ndarray:
     return block.toarray() if isinstance(block, sparse.csr_array) else block
 
 
-@storable(
-    "table-encoder",
-    "frame n_columns names named types notes lenient parts constants numeric gaps scaler kind shape reduction coded",
-)
+def _column(table: pd.DataFrame | np.ndarray, positions: np.ndarray | None, j: int) -> Cells:
+    position = j if positions is None else positions[j]
+    return table.iloc[:, position] if isinstance(table, pd.DataFrame) else table[:, position]
+
+
+@storable("table-encoder", "schema parts constants numeric gaps scaler kind shape reduction coded")
 class TableEncoder(Encoder):
     """Scaled numbers, an indicator for each that had gaps, then the categories, dates and texts in column order.
 
@@ -69,6 +72,8 @@ class TableEncoder(Encoder):
         Encode ignored columns of numbers as zeros, rather than dropping them.
     """
 
+    schema: Schema
+
     def __init__(
         self,
         table: Any,
@@ -79,28 +84,28 @@ class TableEncoder(Encoder):
         text: bool,
         keep_width: bool = False,
     ) -> None:
-        self.frame, self.n_columns = frame, table.shape[1]
-        self.names = table.columns.tolist() if frame else list(range(self.n_columns))
-        self.named = frame and any(isinstance(name, str) for name in self.names)
-        if self.named and table.columns.has_duplicates:
-            raise ValueError(f"X has more than one column named {table.columns[table.columns.duplicated()][0]!r}.")
-        everyone, rows = rows, sample_rows(rows, self.n_columns, seed)
-        if isinstance(table, pd.DataFrame):
-            sample = table.iloc[rows]
-            self.types = [dtype.kind for dtype in sample.dtypes]
-            roles = ["number" if kind in NUMERIC else role_of(sample.iloc[:, j]) for j, kind in enumerate(self.types)]
-            roles = ["text"] if text or roles == ["identifier"] else roles
-        else:
-            sample = _dense(table, rows)
-            self.types, roles = [sample.dtype.kind] * self.n_columns, ["number"] * self.n_columns
-        self.notes = ["identifier, ignored" if role == "identifier" else "number" for role in roles]
-        self.lenient = [j for j, role in enumerate(roles) if role == "number or text"]
-        makers: dict[str, Any] = {"category": Category, "date": Date, "text": lambda c: Text(c, backbone(), seed)}
-        self.parts = [(j, makers[role](sample.iloc[:, j])) for j, role in enumerate(roles) if role in makers]
+        self.schema = schema = Schema(table, rows, frame)
+        if text or schema.roles == ["identifier"]:
+            schema.assign(0, "text")
+            schema.written[0] = ColumnType("text")
+        roles, sample = list(schema.roles), sample_rows(rows, len(schema), seed)
+        self.parts: list[tuple[int, Any]] = []
+        for j, role in enumerate(roles):
+            if role == "category":
+                self.parts.append((j, Category(table.iloc[rows, j])))
+            elif role == "text":
+                self.parts.append((j, Text(table.iloc[sample, j], backbone(), seed)))
+            elif role == "date":
+                column = table.iloc[sample, j]
+                self.parts.append((j, Date(schema.read(j, column), getattr(column.dtype, "tz", None) is not None)))
         for j, part in self.parts:
-            self.notes[j] = part.note
-        block = self._fit_numbers(sample, [j for j, role in enumerate(roles) if role.startswith("number")], keep_width)
-        self.coded = self._fit_levels(table, everyone, roles, block)
+            if part.width:
+                schema.assign(j, roles[j], part.note)
+            else:
+                schema.assign(j, "constant" if part.codes else "identifier")
+        numbers = np.flatnonzero(np.array(roles) == "number")
+        block = self._fit_numbers(self._representative(table, rows, sample, numbers), numbers, keep_width)
+        self.coded = self._fit_levels(table, rows, roles, block)
 
         texts = [part for _, part in self.parts if isinstance(part, Text)]
         others = len(self.numeric) + sum(part.width > 0 for _, part in self.parts) - len(texts)
@@ -110,31 +115,40 @@ class TableEncoder(Encoder):
         width = len(self.numeric) + len(self.gaps) + sum(part.width for _, part in self.parts)
         self.shape, self.reduction = (max(width, 1),), None
         if width > MAX_WIDTH:
-            encoded = self._rows(sample, np.arange(self.n_columns)).read(sample_rows(np.arange(len(rows)), width, seed))
-            self.reduction = Reduction(encoded, MAX_WIDTH, seed)
+            self.reduction = Reduction(self._rows(table, None).read(sample_rows(sample, width, seed)), MAX_WIDTH, seed)
             self.shape = (self.reduction.width,)
 
-    def _fit_numbers(self, sample: Any, candidates: list[int], keep_width: bool) -> np.ndarray:
-        block = self._numbers(sample, candidates, candidates) if isinstance(sample, pd.DataFrame) else sample
-        block = np.asarray(block, np.float64, order="F")
+    def _representative(self, table: Any, rows: np.ndarray, sample: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The numbers in the `sample`. Where those are all alike, the extremes of all `rows` are put among them."""
+        block = np.array(self._numbers(table, None, columns, sample), np.float64, order="F")
+        flat = np.flatnonzero(~(np.fmin.reduce(block) < np.fmax.reduce(block)))
+        if len(sample) < len(rows) and len(flat):  # A rare flag may be all that marks a rare class.
+            for some in np.array_split(rows, 1 + len(rows) * len(self.schema) // SAMPLE_CELLS):
+                seen = np.vstack([block[:3, flat], self._numbers(table, None, columns[flat], some)])
+                block[:3, flat] = np.fmin.reduce(seen), np.fmax.reduce(seen), seen.min(0)  # The last keeps any gap.
+        return block
+
+    def _fit_numbers(self, block: np.ndarray, columns: np.ndarray, keep_width: bool) -> np.ndarray:
         assert_all_finite(block, allow_nan=True, input_name="X")
-        missing = np.isnan(block)
+        schema, missing = self.schema, np.isnan(block)
         gaps, low = missing.any(0) & ~missing.all(0), np.fmin.reduce(block)
         used = (low < np.fmax.reduce(block)) | gaps
-        serial = np.array([is_serial(block[:, k], self.names[j]) for k, j in enumerate(candidates)], bool)
+        # What has a unit was measured, however evenly.
+        counted = [(k, j) for k, j in enumerate(columns) if (how := schema.type_of(j)).kind != "time" and not how.unit]
+        serial = np.zeros(len(columns), bool)
+        serial[[k for k, j in counted if is_serial(block[:, k], schema.names[j])]] = True
         # With nothing else to learn from, 1, 2, 3... is the feature.
         if any(part.width for _, part in self.parts) or (used & ~serial).any():
             used &= ~serial
-        self.constants = np.full(self.n_columns, np.nan)
-        for k, j in enumerate(candidates):
+        self.constants = np.full(len(schema), np.nan)
+        for k, j in enumerate(columns.tolist()):
             if used[k]:
-                self.notes[j] = "number, some missing" if gaps[k] else "number"
-            elif serial[k]:
-                self.notes[j] = "identifier, ignored"
+                schema.assign(j, "number", "number, some missing" if gaps[k] else "number")
             else:
-                self.notes[j], self.constants[j] = "constant, ignored", low[k]
+                schema.assign(j, "identifier" if serial[k] else "constant")
+                schema.needed[j], self.constants[j] = keep_width, np.nan if serial[k] else low[k]
         kept = used | keep_width
-        self.numeric, self.gaps = np.array(candidates, int)[kept], np.flatnonzero((gaps & used)[kept])
+        self.numeric, self.gaps = columns[kept], np.flatnonzero((gaps & used)[kept])
         block = np.where(used, block, low)[:, kept]
         self.scaler = Scaler().fit(block)
         return block
@@ -143,25 +157,30 @@ class TableEncoder(Encoder):
         self, table: Any, rows: np.ndarray, roles: list[str], block: np.ndarray
     ) -> list[tuple[int, Levels]]:
         """Levels are counted on all `rows`, since in a sample most of a large table's would be seen once."""
-        found: dict[int, Levels | None] = {}
         if not isinstance(table, pd.DataFrame | np.ndarray):
             return []
+        found: dict[int, Levels | None] = {}
         whole = (np.fmax.reduce(block) - np.fmin.reduce(block) >= FEW_VALUES) & ~(block[:100] % 1 > 0).any(0)
-        for j in self.numeric[whole].tolist() if whole.sum() <= MAX_CODED else []:
-            values = table[rows, j] if isinstance(table, np.ndarray) else numbers(table.iloc[rows, j], True)
-            found[j] = Levels.of_numbers(values.astype(np.float64))
+        for j in self.numeric[whole] if whole.sum() <= MAX_CODED else []:
+            found[int(j)] = Levels.of_numbers(self._numbers(table, None, j[None], rows).ravel().astype(np.float64))
         indicators = {j: len(part.codes) for j, part in self.parts if isinstance(part, Category)}
-        for j, role in enumerate(roles):
-            if role not in ("category", "identifier", "text"):
-                continue
-            column = table.iloc[rows, j]
-            if role == "category" or column.duplicated(keep=False)[column.notna().to_numpy()].mean() > 0.5:
+        for j in (j for j, role in enumerate(roles) if role in ("category", "identifier", "text")):
+            column = table.iloc[rows, j].dropna()
+            if roles[j] == "category" or column.duplicated(keep=False).mean() > 0.5:
                 found[j] = levels = Levels.of_category(column, indicators.get(j, 0))
-                if levels and role != "text":
-                    self.notes[j] = f"category with {len(levels):,} levels"
+                if levels and roles[j] != "text":
+                    self.schema.assign(j, "category", f"category with {len(levels):,} levels")
                 elif levels and np.mean([len(key) for key in levels.keys]) > NAME_LENGTH:
                     del found[j]
         return [(j, levels) for j, levels in sorted(found.items()) if levels]
+
+    @property
+    def names(self) -> list[Any]:
+        return self.schema.names
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.schema)
 
     @property
     def form(self) -> str:
@@ -172,78 +191,74 @@ class TableEncoder(Encoder):
         return [len(levels) for _, levels in self.coded]
 
     def levels(self, X: Any) -> np.ndarray:
-        table, positions = self._locate(X)
+        table, positions = self.locate(X)
         found = np.empty((table.shape[0], len(self.coded)), np.int32)
-        if self.coded and not isinstance(table, pd.DataFrame | np.ndarray):
-            table = _dense(table, slice(None))
+        if self.coded and (not isinstance(table, pd.DataFrame) or len(table) <= FEW_ROWS):
+            table = table.to_numpy() if isinstance(table, pd.DataFrame) else _dense(table, slice(None))
         for k, (j, levels) in enumerate(self.coded):
-            cells = table[:, j] if isinstance(table, np.ndarray) else table.iloc[:, positions[j]]
-            if isinstance(levels.keys, np.ndarray) and cells.dtype.kind not in "fiu":
-                cells = numbers(pd.Series(cells), True)
-            found[:, k] = levels.number(cells)
+            cells = _column(table, positions, j)
+            found[:, k] = levels.number(self.schema.read(j, cells) if self.schema.roles[j] == "number" else cells)
         return found
 
+    def remember(self, types: Mapping[str, ColumnType]) -> None:
+        for j, name in enumerate(self.schema):
+            if name in types and types[name].kind == self.schema.type_of(j).kind:
+                self.schema.written[j] = types[name]
+
     def read(self, X: Any) -> LazyRows:
-        return self._rows(*self._locate(X))
+        return self._rows(*self.locate(X))
 
     def raw_numbers(self, X: Any, index: np.ndarray) -> np.ndarray:
         """The columns that `scaler` takes, for the rows of `X` at `index`."""
-        table, positions = self._locate(X)
-        if isinstance(table, pd.DataFrame):
-            return self._split(table.iloc[index], positions)[0]
-        return _dense(table, index)[:, self.numeric]
+        return self._numbers(*self.locate(X), self.numeric, index)
 
-    def _locate(self, X: Any) -> tuple[Any, np.ndarray]:
-        """`X` as a table, and the position in it of each training column."""
-        X = as_input(X)
-        names = X.columns.tolist() if self.frame and isinstance(X, pd.DataFrame) else self.names
-        both_named = self.named and any(isinstance(name, str) for name in names)
-        if names != self.names and (both_named or set(names) == set(self.names)):
-            return as_table(X), self._match(names)
-        return as_table(X, self.n_columns), np.arange(self.n_columns)
+    def locate(self, X: Any) -> tuple[Any, np.ndarray | None]:
+        """`X` as a table, and the position in it of each training column; None if they come in order."""
+        X, positions = self.schema.match(X)
+        table = X if isinstance(X, pd.DataFrame) else as_input(X)
+        return as_table(table, len(self.schema) if positions is None else None), positions
 
-    def _match(self, names: list[Any]) -> np.ndarray:
-        """Where each training column is among `names`. Columns that were ignored may be absent."""
-        found = {name: position for position, name in enumerate(names)}
-        needed = [self.names[j] for j in sorted({*self.numeric, *(j for j, _ in self.parts + self.coded)})]
-        if missing := [name for name in needed if name not in found]:
-            raise ValueError(f"X is missing {len(missing)} column(s) seen in training: {str(missing[:10])[1:-1]}.")
-        if len(found) < len(names) and (twice := [name for name in needed if names.count(name) > 1]):
-            raise ValueError(f"X has more than one column named {twice[0]!r}.")
-        return np.array([found.get(name, -1) for name in self.names])
-
-    def _numbers(self, frame: pd.DataFrame, columns: Any, positions: Any) -> np.ndarray:
-        block = np.empty((len(frame), len(columns)), order="F")
-        for k, (j, position) in enumerate(zip(columns, positions, strict=True)):
-            block[:, k] = numbers(frame.iloc[:, position], j in self.lenient)
+    def _numbers(self, table: Any, positions: np.ndarray | None, columns: np.ndarray, index: Index) -> np.ndarray:
+        """The training `columns` of a table, as one block of numbers."""
+        if not isinstance(table, pd.DataFrame):
+            block = _dense(table, index)
+            return block if block.shape[1] == len(columns) else block[:, columns]
+        chosen = table.iloc[index, columns if positions is None else positions[columns]]
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in chosen.dtypes):
+            return chosen.to_numpy()
+        block = np.empty(chosen.shape, order="F")
+        for k, (j, (_, cells)) in enumerate(zip(columns.tolist(), chosen.items(), strict=True)):
+            block[:, k] = self.schema.read(j, cells)
         return block
 
-    def _split(self, frame: pd.DataFrame, positions: np.ndarray) -> tuple[np.ndarray, list[Any]]:
-        """The numbers as a block, and the cells of each other column."""
-        if len(frame) <= FEW_ROWS:
-            cells = frame.to_numpy()  # One conversion is far quicker than a Series for each column.
-            if cells.dtype.kind in NUMERIC + "O" and "m" not in self.types:
-                with suppress(TypeError, ValueError):  # pandas' own missing values, or text among numbers.
-                    block = cells[:, positions[self.numeric]].astype(float)
-                    return block, [cells[:, positions[j]] for j, _ in self.parts]
-        others = [frame.iloc[:, positions[j]] for j, _ in self.parts]
-        chosen = frame.iloc[:, positions[self.numeric]]
-        if all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in chosen.dtypes):
-            return chosen.to_numpy(), others
-        return self._numbers(frame, self.numeric, positions[self.numeric]), others
+    def _few_numbers(self, cells: np.ndarray, positions: np.ndarray | None) -> np.ndarray:
+        """As `_numbers`, for a frame's few rows in one array, which is far quicker than a Series for each column."""
+        chosen = cells[:, self.numeric if positions is None else positions[self.numeric]]
+        if chosen.dtype.kind in NUMERIC or not any(isinstance(cell, str) for cell in chosen.flat):
+            with suppress(TypeError):  # pandas' own missing values, or times.
+                return chosen.astype(float, casting="unsafe" if chosen.dtype.kind == "O" else "same_kind")
+        columns = [self.schema.read(j, column) for j, column in zip(self.numeric.tolist(), chosen.T, strict=True)]
+        return np.array(columns).reshape(-1, len(cells)).T
 
-    def _rows(self, table: Any, positions: np.ndarray) -> LazyRows:
-        if self.parts and not isinstance(table, pd.DataFrame):
-            table = pd.DataFrame(_dense(table, slice(None)))
-        table, others = self._split(table, positions) if isinstance(table, pd.DataFrame) else (table, [])
-        parsed = [part.parse(cells) for (_, part), cells in zip(self.parts, others, strict=True)]
+    def _rows(self, table: Any, positions: np.ndarray | None) -> LazyRows:
+        if not isinstance(table, pd.DataFrame):
+            cells = _dense(table, slice(None)) if self.parts else table
+        elif len(table) <= FEW_ROWS:
+            cells = table.to_numpy()
+            table = self._few_numbers(cells, positions)
+        else:
+            cells, table = table, self._numbers(table, positions, self.numeric, slice(None))
+        parsed = []
+        for j, part in self.parts:
+            column = _column(cells, positions, j)
+            parsed.append(self.schema.read(j, column) if isinstance(part, Date) else part.parse(column))
 
         def encode(index: Index) -> np.ndarray:
-            block = _dense(table, index)
+            block = self._numbers(table, None, self.numeric, index)
             finite = np.isfinite(block).all()
             if not finite:
                 assert_all_finite(block, allow_nan=True, input_name="X")
-            scaled = self.scaler.transform(block if block.shape[1] == len(self.numeric) else block[:, self.numeric])
+            scaled = self.scaler.transform(block)
             blocks = [scaled, np.isnan(scaled[:, self.gaps])] if len(self.gaps) else [scaled]
             if not finite:
                 scaled[np.isnan(scaled)] = 0
@@ -256,7 +271,7 @@ class TableEncoder(Encoder):
         return LazyRows((table.shape[0], *self.shape), encode)
 
     def describe(self) -> dict[str, str]:
-        return dict(zip(map(str, self.names), self.notes, strict=True))
+        return dict(zip(self.schema, self.schema.notes, strict=True))
 
     def inverse(self, encoded: Tensor) -> Any:
         if self.reduction or any(isinstance(part, Text) for _, part in self.parts):
@@ -266,12 +281,12 @@ class TableEncoder(Encoder):
         values = np.tile(self.constants, (len(encoded), 1))
         values[:, self.numeric] = self.scaler.inverse(scaled)
         values[:, self.numeric[self.gaps]] += np.where(gaps > 0.5, np.nan, 0)
-        if not self.frame and not self.parts:
+        if not self.schema.frame and not self.parts:
             return values
-        columns = {j: _restore(values[:, j], kind) for j, kind in enumerate(self.types)}
+        columns = {j: _restore(values[:, j], kind) for j, kind in enumerate(self.schema.dtypes)}
         columns |= {j: part.inverse(block) for (j, part), block in zip(self.parts, blocks, strict=False)}
         table = pd.DataFrame(columns).set_axis(self.names, axis=1)
-        return table if self.frame else table.to_numpy()
+        return table if self.schema.frame else table.to_numpy()
 
 
 def _restore(values: np.ndarray, kind: str) -> Any:
