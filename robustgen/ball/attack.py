@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robustgen.ball.scored import Scored, as_array, row_losses, row_norms
+from robustgen.ball.scored import Scored, row_losses, row_norms
+from robustgen.core.arrays import as_array
 
 
 def _deficit(logits: Tensor, codes: Tensor) -> Tensor:
@@ -25,7 +26,8 @@ def ascent(scored: Scored, n_steps: int = 8) -> tuple[np.ndarray, np.ndarray]:
         x, path = start, []
         for step in range(1 + n_steps):
             logits, _, gradient = scored.gradient(_deficit, x, codes)
-            path.append(torch.stack([row_losses(logits.double(), codes), row_norms(x.double() - start).flatten()]))
+            moved = row_norms(x.cpu().double() - start.cpu()).flatten()
+            path.append(torch.stack([row_losses(logits.cpu().double(), codes.cpu()), moved]))
             if step == 0:  # The first step takes about one nat off the row's margin.
                 length = 1 / row_norms(gradient).clamp_min(1e-12)
             x = advance(x, gradient, length * 2**step)

@@ -2,76 +2,20 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 import torch
 from scipy import sparse, special
 from sklearn.utils.validation import check_array, validate_data
 from torch import Tensor, nn
 
+from robustgen.ball.models import check_linear, network_of, unwrap
+from robustgen.core.arrays import as_array, class_codes, label_array
+from robustgen.core.model import Selected
 from robustgen.networks.layers import Layer, layers, members
-
-GIVEN_SPACE = "the features as given"
-INDEPENDENT = "the rows are independent draws from one population: none is a copy of another, or shares its group"
-UNSEEN = "neither the rows nor their groups played a part in training, stopping or tuning"
-
-
-def as_array(values: Any) -> np.ndarray:
-    """`values` in NumPy, also from a tensor that has a gradient or is on another device."""
-    if isinstance(values, Tensor):
-        return (values.double() if values.is_floating_point() else values).numpy(force=True)
-    return np.asarray(values)
-
-
-def class_codes(classes: Any, labels: Any) -> np.ndarray:
-    """The position of each label in `classes`, or -1."""
-    position = {label: code for code, label in enumerate(as_array(classes).tolist())}
-    codes, distinct = pd.factorize(as_array(labels))
-    return np.array([*(position.get(label, -1) for label in distinct.tolist()), -1])[codes]
-
-
-def unwrap(model: Any, X: Any = None) -> tuple[Any, Any, str]:
-    """Look inside searches and pipelines: the final model, its input, and the name of its feature space."""
-    space = GIVEN_SPACE
-    while not isinstance(model, nn.Module):
-        if hasattr(model, "best_estimator_"):
-            model = model.best_estimator_
-        elif hasattr(model, "named_steps"):
-            if len(model) > 1 and X is not None:
-                X, space = model[:-1].transform(X), "the output of the pipeline's transformers"
-            model = model[-1]
-        else:
-            break
-    if hasattr(model, "encoder_"):
-        space = model.ball_.space if hasattr(model, "ball_") else "the model's encoded features"
-    return model, X, space
-
-
-def training_share(model: Any, X: Any, y: Any) -> float | None:
-    """The estimated share of these rows that `model` was trained on; None if it keeps no fingerprint."""
-    model, X, _ = unwrap(model, X)
-    if getattr(model, "fingerprint_", None) is None:
-        return None
-    return model.fingerprint_.copied(model.encode(X), class_codes(model.classes_, y))
-
-
-def check_holdout(model: Any, X: Any, y: Any) -> tuple[bool, str]:
-    """Refuse rows that are mostly training data. Otherwise say whether some are, with a note for the reader."""
-    share = training_share(model, X, y)
-    if share is None:
-        return False, "The model keeps no fingerprint of its training rows, so overlap with them was not checked."
-    if share > 0.5:
-        raise ValueError(
-            f"About {share:.0%} of these rows are the model's training data, on which its error is too low to "
-            "certify. Set hold-out rows aside before fitting."
-        )
-    if share:
-        return True, f"About {share:.0%} of these rows are the model's training data, so nothing is guaranteed."
-    return False, ""
 
 
 class Scored:
@@ -87,25 +31,49 @@ class Scored:
         self.classes, self.y = getattr(model, "classes_", None), y
         ours = self.classes is not None and hasattr(model, "encode")
         self.loss_assumptions = () if ours else ("the model's probabilities are the softmax of its scores",)
+        network = network_of(model)
         self.rows: Any = model.encode(X) if ours else _checked(model, X)
         self.n_rows, self.shape = self.rows.shape[0], tuple(self.rows.shape[1:])
         if not self.n_rows:
             raise ValueError("X has no rows.")
-        network = _network(model)
+        self.is_softmax = True
+        if isinstance(network, nn.Linear) and not ours and network is not model:
+            self.is_softmax = check_linear(model, network, self.rows)
         weight = next(network.parameters(), torch.empty(0, dtype=torch.float64))
         self.device, self.dtype = weight.device, torch.promote_types(weight.dtype, torch.float32)
         self.network = copy.deepcopy(network).to(self.dtype).eval().requires_grad_(False)
 
+    @property
+    def loss_note(self) -> str:
+        return "" if self.is_softmax else "The model's probabilities are not that softmax, so this is not its own loss."
+
+    def only(self, kept: np.ndarray) -> Self:
+        """The same model on the rows in the mask `kept`."""
+        part, positions = object.__new__(type(self)), np.flatnonzero(kept)
+        vars(part).update({name: value for name, value in vars(self).items() if not hasattr(type(self), name)})
+        held = isinstance(self.rows, np.ndarray) or sparse.issparse(self.rows)
+        part.rows = self.rows[positions] if held else Selected(self.rows, torch.from_numpy(positions))
+        part.y, part.n_rows = self.labels[positions], len(positions)
+        return part
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        if (y := label_array(self.y)).shape != (self.n_rows,):
+            raise ValueError(f"Expected one label for each of {self.n_rows} rows, got shape {y.shape}.")
+        return y
+
     @cached_property
     def codes(self) -> np.ndarray:
         classes = np.arange(self.logits.shape[1]) if self.classes is None else self.classes
-        y = as_array(self.y)
-        if y.shape != (self.n_rows,):
-            raise ValueError(f"Expected one label for each of {self.n_rows} rows, got shape {y.shape}.")
-        codes = class_codes(classes, y)
+        codes = class_codes(classes, y := self.labels)
         if (codes < 0).any():
             raise ValueError(f"The label {y[codes < 0].tolist()[0]!r} is not among the model's classes {classes}.")
         return codes
+
+    @property
+    def outputs(self) -> np.ndarray:
+        """What the network returns, whatever it means."""
+        return np.concatenate([as_array(self.network(x)) for x in self.inputs()])
 
     @cached_property
     def logits(self) -> np.ndarray:
@@ -135,9 +103,9 @@ class Scored:
 
     @cached_property
     def chains(self) -> list[list[Layer]]:
-        """The layers of each member."""
-        example = torch.zeros(self.shape, dtype=self.dtype, device=self.device)
-        return [layers(member, example) for member in members(self.network)]
+        """The layers of each member, on the CPU, since their norms need float64."""
+        example = torch.zeros(self.shape, dtype=self.dtype)
+        return [layers(member, example) for member in members(copy.deepcopy(self.network).cpu())]
 
     @property
     def is_linear(self) -> bool:
@@ -152,7 +120,7 @@ class Scored:
         for start in range(0, self.n_rows, size):
             part = self.rows[start : start + size]
             part = part.toarray() if sparse.issparse(part) else part
-            yield torch.tensor(as_array(part), dtype=self.dtype, device=self.device)
+            yield torch.tensor(as_array(part), dtype=self.dtype).to(self.device)
 
     def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         start = 0
@@ -160,7 +128,9 @@ class Scored:
             yield x, torch.tensor(self.codes[start : start + len(x)], device=self.device)
             start += len(x)
 
-    def gradient(self, score: Any, x: Tensor, codes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def gradient(
+        self, score: Callable[[Tensor, Tensor], Tensor], x: Tensor, codes: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """The logits at `x`, each row's ``score(logits, codes)`` and its gradient in that row."""
         with torch.enable_grad():
             x = x.detach().requires_grad_()
@@ -200,20 +170,3 @@ def _checked(model: Any, X: Any) -> Any:
     if hasattr(model, "n_features_in_"):
         return validate_data(model, X, accept_sparse="csr", reset=False)
     return check_array(X, accept_sparse="csr", allow_nd=True)
-
-
-def _network(model: Any) -> nn.Module:
-    if isinstance(model, nn.Module):
-        return model
-    if isinstance(getattr(model, "network_", None), nn.Module):
-        return model.network_
-    if not all(hasattr(model, name) for name in ("coef_", "intercept_", "classes_")):
-        raise TypeError(f"This bound needs a torch module, or a fitted network or linear model; got {model!r}.")
-    if hasattr(model, "decision_function_shape") and len(model.classes_) > 2:
-        raise TypeError(f"{model!r} votes between pairs of classes, so its coefficients do not give logits.")
-    coef = model.coef_.toarray() if sparse.issparse(model.coef_) else model.coef_
-    weight = torch.tensor(np.atleast_2d(coef), dtype=torch.float64)
-    network = nn.Linear(weight.shape[1], len(weight), device="meta")
-    network.weight = nn.Parameter(weight)
-    network.bias = nn.Parameter(torch.tensor(model.intercept_ + np.zeros(len(weight))))
-    return network

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from robustgen.ball.scored import as_array
+from robustgen.core.arrays import as_array
 
 MAX_PAIRS = 50_000_000
 MAX_PIVOTS = 100_000_000

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from robustgen.ball import attack, duals
-from robustgen.ball.scored import INDEPENDENT, UNSEEN, Scored, check_holdout
+from robustgen.ball.overlap import INDEPENDENT, UNSEEN, HoldOut
+from robustgen.ball.scored import Scored
 from robustgen.core.certificate import Certificate
 from robustgen.networks.lipschitz import margin_slopes
 
@@ -47,7 +48,8 @@ class Adversary:
         note = "Try a smaller radius, or a LipschitzClassifier, whose bound is nearly tight." if value >= 1 else ""
         bound = replace(self._result("error rate", value, radius, np.mean(costs == 0)), vacuous=value >= 1)
         if delta is not None:
-            leaked, overlap = check_holdout(*self.given)
+            leaked, notes = HoldOut(*self.given[:2], self.scored.codes, np.ones(len(costs), bool)).doubts()
+            overlap = " ".join(notes)
             bound = replace(bound, distribution=_INSIDE.format("the population of the rows"), delta=delta)
             return replace(bound, assumptions=(INDEPENDENT, UNSEEN), estimate=leaked, note=f"{overlap} {note}".strip())
         if self.scored.is_linear:

@@ -1,32 +1,41 @@
 """What a user may know about the label noise, and the bound on clean error that each statement buys."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
 
 from robustgen.ball.duals import kl_bound
+from robustgen.bounds.averaging import Averaging
+from robustgen.bounds.outcomes import Classified, Outcomes
+
+TOO_RARE = 1e-3  # The chance of wrongly leaving some class out of K, which only loosens the bound.
 
 
-class Evidence(NamedTuple):
-    """A hold-out set's outcome. Labels are class numbers, -1 for one that the model does not know."""
+@dataclass(frozen=True)
+class Evidence:
+    """A hold-out set's outcomes, how they are averaged, and the chance that a bound from them may fail."""
 
-    given: np.ndarray
-    predicted: np.ndarray
-    n_classes: int
+    outcomes: Outcomes
+    averaging: Averaging
     delta: float
 
-    @property
-    def errors(self) -> int:
-        return int(((self.given != self.predicted) | (self.given < 0)).sum())
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return replace(self, outcomes=self.outcomes[rows], averaging=self.averaging[rows])
 
     @property
+    def classified(self) -> Classified:
+        if self.outcomes.classified is None:
+            raise ValueError("That assumption is about classes. For numbers and tags, noise must be AnyNoise.")
+        return self.outcomes.classified
+
+    @cached_property
     def noisy_bound(self) -> float:
-        """The Clopper-Pearson limit on the error against the given labels."""
-        right = len(self.given) - self.errors
-        return float(special.betainccinv(self.errors + 1, right, self.delta)) if right else 1.0
+        """The upper confidence limit on the error against the given labels."""
+        return self.averaging.limit(self.outcomes.losses, self.delta)
 
 
 class Noise(ABC):
@@ -65,16 +74,36 @@ class SymmetricNoise(Noise):
     at_least: float
 
     def clean_error(self, evidence: Evidence) -> float:
-        chance = 1 - 1 / evidence.n_classes
+        n_known = evidence.classified.n_classes
+        if self.at_least >= 1 - 1 / n_known:
+            raise ValueError(f"With {n_known} classes, at_least must be below {1 - 1 / n_known:.4g}.")
+        chance = 1 - 1 / self.n_classes(evidence)
         if self.at_least >= chance:
-            raise ValueError(f"With {evidence.n_classes} classes, at_least must be below {chance:.4g}.")
+            return 1.0
         # This reaches 1 where the noisy bound reaches chance, so a higher true rate cannot make it false.
         return (evidence.noisy_bound - self.at_least) / (1 - self.at_least / chance)
+
+    def n_classes(self, evidence: Evidence) -> int:
+        """K. Such noise gives every class a share η/(K − 1) of the labels or more, so a rarer one is a typo.
+
+        Counting it would make the bound too small, while leaving out a real class only makes it larger.
+        """
+        if not self.at_least:
+            return evidence.classified.n_classes
+        given = evidence.classified.given
+        counts = np.sort(np.unique(given[given >= 0], return_counts=True)[1])
+        while (k := len(counts)) > 2:  # Test the rarest class, the two rarest together, and so on.
+            least = self.at_least * np.arange(1, k - 1) / (k - 1)
+            too_rare = np.flatnonzero(special.bdtr(counts[:-2].cumsum(), len(given), least) < TOO_RARE / k)
+            if not len(too_rare):
+                break
+            counts = counts[too_rare[-1] + 1 :]
+        return max(k, 2)
 
     def __str__(self) -> str:
         return (
             f"at least {100 * self.at_least:.4g}% of the population's labels are wrong, but fewer than by guessing; "
-            "mistakes are independent of the features, and uniform over all of the model's other classes"
+            "mistakes are independent of the features, and uniform over the other classes"
         )
 
 
@@ -120,12 +149,15 @@ class KnownTransition(Noise):
         object.__setattr__(self, "matrix", matrix)
 
     def clean_error(self, evidence: Evidence) -> float:
-        if len(self.matrix) != evidence.n_classes or min(evidence.given.min(), evidence.predicted.min()) < 0:
-            raise ValueError(f"matrix and the labels must both cover the model's {evidence.n_classes} classes only.")
+        found, averaging = evidence.classified, evidence.averaging
+        if len(self.matrix) != found.n_classes or min(found.given.min(), found.predicted.min()) < 0:
+            raise ValueError(f"matrix and the labels must both cover the model's {found.n_classes} classes only.")
         table = 1 - np.linalg.inv(self.matrix)
         low, span = table.min(), np.ptp(table)
-        mean = np.mean((table[evidence.given, evidence.predicted] - low) / span)
-        return low + span * kl_bound(mean, len(evidence.given), evidence.delta)
+        losses = (table[found.given, found.predicted] - low) / span
+        if averaging.name:
+            return low + span * averaging.limit(losses, evidence.delta)
+        return low + span * kl_bound(losses.mean(), len(losses), evidence.delta)
 
     def __str__(self) -> str:
         return "labels were changed by exactly the given transition matrix, independently of the features"

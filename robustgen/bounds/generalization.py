@@ -7,7 +7,9 @@ import numpy as np
 from scipy import special
 
 from robustgen.ball.duals import check_delta
-from robustgen.ball.scored import GIVEN_SPACE, INDEPENDENT, Scored, training_share
+from robustgen.ball.models import GIVEN_SPACE
+from robustgen.ball.overlap import INDEPENDENT, HoldOut
+from robustgen.ball.scored import Scored
 from robustgen.core.certificate import Certificate
 from robustgen.networks.layers import Layer
 
@@ -61,7 +63,8 @@ def generalization_bound(
     estimate, note = False, ""
     if scored.space != GIVEN_SPACE:
         assumptions.append("the features were not encoded or scaled with the help of these rows")
-        estimate = training_share(model, X, y) != 0  # None, for a model without a fingerprint, counts too.
+        share = HoldOut(model, X, scored.codes, np.ones(scored.n_rows, bool)).training_share
+        estimate = share != 0  # None, for a model without a fingerprint, counts too.
         if estimate:
             note = "The model's encoder may have been fitted on these rows, which the theorem does not cover."
     if value >= 1:
@@ -102,7 +105,7 @@ def _complexity(scored: Scored, margin: float) -> tuple[float, float]:
         raise ValueError("The network has no weights.")
     powers = np.ceil(np.log2(np.maximum([spectral, row_norms], 2.0**-30)))
     n_constants = 1 if constant else 0
-    squares = sum(float(x.double().square().sum()) for x in scored.inputs()) + n_constants * scored.n_rows
+    squares = sum(float(x.cpu().double().square().sum()) for x in scored.inputs()) + n_constants * scored.n_rows
     width = n_members * (max(layer.width for chain in chains for layer in chain) + n_constants)
     log_r = log_complexity(2 ** powers[0], 2 ** powers[1], math.sqrt(squares) or 1.0, width, margin) + 2 * log_fixed
     return log_r, -float(math.log(2) * (1 + np.abs(powers).sum()) + math.log(3) * powers.size)

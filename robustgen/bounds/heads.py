@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from robustgen.ball.scored import Scored, as_array
+from robustgen.ball.scored import Scored
+from robustgen.core.arrays import as_array
 from robustgen.networks.layers import dense, members, traced
 
 
@@ -35,8 +36,7 @@ def last_layer(scored: Scored) -> tuple[np.ndarray, np.ndarray]:
 def embed(features: Any, X: Any) -> np.ndarray:
     """Rows as flat features: as they are, from a function or torch module, or from a fitted model's last layer."""
     if isinstance(features, torch.nn.Module):
-        scored = Scored(features, X)
-        X = np.concatenate([as_array(scored.network(x)) for x in scored.inputs()])
+        X = Scored(features, X).outputs
     elif features is not None:
         X = features(X) if callable(features) else last_layer(Scored(features, X))[0]
     X = as_array(X).astype(np.float64)

@@ -4,76 +4,67 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.utils import check_random_state
-from torch import nn
 
 from robustgen.ball.duals import check_delta
-from robustgen.ball.scored import INDEPENDENT, UNSEEN, Scored, as_array, check_holdout, class_codes, unwrap
-from robustgen.bounds.assumptions import AnyNoise, Evidence, Noise, SymmetricNoise
+from robustgen.ball.overlap import UNSEEN, HoldOut
+from robustgen.bounds.assumptions import Evidence, Noise, SymmetricNoise
+from robustgen.bounds.averaging import Averaging
+from robustgen.bounds.outcomes import Outcomes, outcomes
 from robustgen.core.certificate import Certificate
 
 
-def certify(model: Any, X: Any, y: Any, delta: float = 0.05, noise: Noise | None = None) -> Certificate:
-    """Bound a model's error rate from held-out rows: on clean labels, given an assumption about the noise.
+def certify(
+    model: Any,
+    X: Any,
+    y: Any,
+    delta: float = 0.05,
+    noise: Noise | None = None,
+    *,
+    groups: Any = None,
+    sample_weight: Any = None,
+    average: str = "rows",
+    clip: float | None = None,
+) -> Certificate:
+    """Bound a model's error from held-out rows: on clean labels, given an assumption about the noise.
+
+    The error is the error rate for classes, the clipped absolute error for numbers, and the share of wrong tags.
 
     Parameters
     ----------
     model : anything with ``predict``, or a torch module that returns logits
     X, y : held-out rows and their labels, which may be noisy
-        Pass one row of each group. Rows without a label are left out, and the model's training data is refused.
+        Rows without a label are left out, and the model's training data is refused.
     delta : float, default=0.05
         The chance that the bound may fail. To choose among J models on these rows, divide it by J.
     noise : AnyNoise, SymmetricNoise, MarginNoise, KnownTransition or None
         What is known about the noise from outside the data. With None the bound is on the given labels.
+    groups : array of shape (n_rows,), optional
+        Rows that share a value, such as a patient's, count as one draw. Hold out whole groups.
+    sample_weight : array of shape (n_rows,), optional
+        The bound is then on the weighted error.
+    average : {"rows", "groups"}
+        Whether every row counts alike, or every group.
+    clip : float, optional
+        For a regressor, the most that one row's absolute error counts for. A `RobustRegressor` has its own.
 
     Examples
     --------
     >>> from sklearn.dummy import DummyClassifier
     >>> model = DummyClassifier(strategy="constant", constant=0).fit(np.zeros((10, 1)), range(10))
-    >>> X, y = np.zeros((2000, 1)), [0] * 1520 + [1] * 480
+    >>> X, y = np.zeros((2000, 1)), np.r_[[0] * 1520, 1 + np.arange(480) % 9]
     >>> round(certify(model, X, y).value, 6), round(certify(model, X, y, noise=SymmetricNoise(at_least=0.2)).value, 6)
     (0.256235, 0.072303)
     """
     check_delta(delta)
     if not (noise is None or isinstance(noise, Noise)):
         raise TypeError(f"noise must be an assumption such as SymmetricNoise(at_least=0.2), got {noise!r}.")
-    evidence = _evidence(model, X, y, delta)
-    n, unknown = len(evidence.given), int((evidence.given < 0).sum())
-    estimate, overlap = check_holdout(model, X, y)
-    notes = [overlap]
-    if unknown:
-        notes.append(f"{unknown} labels are not among the model's classes and count as errors.")
-    if n < len(y):
-        notes.append(f"{len(y) - n} rows have no label, so the bound is for rows that get one.")
-    value = evidence.noisy_bound
+    found = outcomes(model, X, y, clip)
+    bound = _bound(model, X, found, Averaging.of(len(found.losses), groups, sample_weight, average), delta, noise)
     if noise is None:
-        notes.append("Nothing is assumed about the noise, so this is not a bound on clean error.")
-    else:
-        value = noise.clean_error(evidence)
-        notes.append("The observed error is against the given labels.")
-        if value < 0:
-            value = 1.0
-            notes.append("The data contradict the assumption: the model is wrong less often than that noise allows.")
-        # Too many classes make a symmetric bound too small, and under such noise each class soon turns up.
-        unused = evidence.n_classes - len(set(evidence.given) - {-1})
-        if unused > 0 and isinstance(noise, SymmetricNoise):
-            notes.append(f"{unused} of the model's classes never occur here; the bound is false if they cannot.")
-        if _is_own_estimate(noise, unwrap(model)[0]):
-            estimate = True
-            notes.append("The noise is the model's own estimate, not a known quantity, so nothing is guaranteed.")
-    return Certificate(
-        "error rate on the given labels" if noise is None else "error rate on clean labels",
-        min(value, 1.0),
-        f"the population of the hold-out rows, with its {'given (noisy)' if noise is None else 'clean'} labels",
-        observed=evidence.errors / n,
-        delta=delta,
-        assumptions=(INDEPENDENT, UNSEEN) if noise is None else (INDEPENDENT, UNSEEN, str(noise)),
-        estimate=estimate,
-        vacuous=value >= 1,
-        note=" ".join(filter(None, notes)),
-        details={"n_rows": n, "noisy_bound": evidence.noisy_bound},
-    )
+        note = "Nothing is assumed about the noise, so this is not a bound on clean error."
+        return _on(bound, "the given labels", "given (noisy)", note)
+    return _on(bound, "clean labels", "clean", "The observed error is against the given labels.")
 
 
 def draw_audit(n_rows: int, size: int, random_state: Any = 0) -> np.ndarray:
@@ -81,40 +72,93 @@ def draw_audit(n_rows: int, size: int, random_state: Any = 0) -> np.ndarray:
     return np.sort(check_random_state(random_state).choice(n_rows, size, replace=False))
 
 
-def certify_audit(model: Any, X: Any, y: Any, delta: float = 0.05) -> Certificate:
+def certify_audit(
+    model: Any,
+    X: Any,
+    y: Any,
+    delta: float = 0.05,
+    *,
+    groups: Any = None,
+    sample_weight: Any = None,
+    average: str = "rows",
+    clip: float | None = None,
+) -> Certificate:
     """Bound the clean error from a few held-out rows `X` whose labels `y` were checked; no noise model is needed.
 
     Choose the rows with `draw_audit`. The review queue is the least typical part of the data, and will not do.
+    The other arguments are those of `certify`.
 
     Examples
     --------
+    >>> import torch
     >>> X = np.random.default_rng(0).normal(size=(5000, 1))
     >>> audited = X[draw_audit(len(X), 100)]
-    >>> round(certify_audit(nn.Identity(), audited, audited[:, 0] > 0).value, 6)
+    >>> round(certify_audit(torch.nn.Identity(), audited, audited[:, 0] > 0).value, 6)
     0.029513
     """
-    if pd.isna(as_array(y)).any():
+    check_delta(delta)
+    found = outcomes(model, X, y, clip)
+    if not found.labelled.all():
         raise ValueError("Every audited row needs a checked label: leaving out the hard ones would bias the bound.")
     audit = "the audited rows were drawn at random, not from the review queue, and their labels are right"
-    return replace(certify(model, X, y, delta, AnyNoise(at_most=0.0)), assumptions=(INDEPENDENT, UNSEEN, audit))
+    found = replace(found, assumptions=(*found.assumptions, audit))
+    bound = _bound(model, X, found, Averaging.of(len(found.losses), groups, sample_weight, average), delta, None)
+    return _on(bound, "clean labels", "clean", "The observed error is against the checked labels.")
 
 
-def _evidence(model: Any, X: Any, y: Any, delta: float) -> Evidence:
-    y, classes = as_array(y), getattr(model, "classes_", None)
-    if isinstance(model, nn.Module) and not hasattr(model, "predict"):
-        logits = Scored(model, X).logits
-        classes, predicted = np.arange(logits.shape[1]), logits.argmax(1)
-    else:
-        predicted = as_array(model.predict(X))
-    if y.shape != predicted.shape or y.ndim != 1:
-        raise ValueError(f"Expected one label for each prediction, got shapes {y.shape} and {predicted.shape}.")
-    labelled = ~pd.isna(y)
-    y, predicted = y[labelled], predicted[labelled]
-    classes = np.unique(y) if classes is None else classes
-    given, predicted = class_codes(classes, y), class_codes(classes, predicted)
-    if not ((given >= 0).any() and (predicted >= 0).any()):
-        raise ValueError("The hold-out labels and the model's classes have no value in common; check their types.")
-    return Evidence(given, predicted, max(len(classes), 2), delta)
+def _on(bound: Certificate, labels: str, law: str, note: str) -> Certificate:
+    """Say which labels `bound` is about."""
+    return replace(
+        bound,
+        quantity=bound.quantity.format(labels),
+        distribution=f"the population of the hold-out rows, with its {law} labels",
+        note=f"{bound.note} {note}".strip(),
+    )
+
+
+def _bound(model: Any, X: Any, found: Outcomes, averaging: Averaging, delta: float, noise: Noise | None) -> Certificate:
+    scored = found.labelled & (averaging.weights > 0)
+    if not scored.any():
+        raise ValueError("No row has both a label and a weight above zero.")
+    holdout = HoldOut(model, X, None if found.classified is None else found.classified.given, scored)
+    estimate, notes = holdout.doubts()
+    evidence = Evidence(found, averaging, delta)[scored]
+    # If rows repeat by chance, the bound on all of them holds. If they were copied, that on the originals does.
+    own = evidence.averaging.groups[holdout.originals] == evidence.averaging.groups
+    readings = [evidence] if own.all() else [evidence, evidence[own]]
+    values = [each.noisy_bound if noise is None else noise.clean_error(each) for each in readings]
+    value = max(values)
+    if not own.all():
+        notes.append(f"{(~own).sum()} rows are copies of others, so the bound also holds with each counted once.")
+    if unlabelled := (~found.labelled).sum():
+        notes.append(f"{unlabelled} rows have no label, so the bound is for rows that get one.")
+    if found.classified and (unknown := (evidence.classified.given < 0).sum()):
+        notes.append(f"{unknown} labels are not among the model's classes and count as errors.")
+    if isinstance(noise, SymmetricNoise) and (unused := evidence.classified.n_classes - noise.n_classes(evidence)):
+        notes.append(f"{unused} of the model's classes are too rare here for such noise, and are not counted in K.")
+    if value < 0:
+        value = 1.0
+        notes.append("The data contradict the assumption: the model is wrong less often than that noise allows.")
+    if noise is not None and _is_own_estimate(noise, holdout.teacher):
+        estimate = True
+        notes.append("The noise is the model's own estimate, not a known quantity, so nothing is guaranteed.")
+    averaging, assumed = evidence.averaging, () if noise is None else (str(noise),)
+    if noise is not None and averaging.name:
+        assumed += ("what is assumed of the noise holds when the population is averaged in the same way",)
+    drawn, *sizes = averaging.assumptions
+    sizes_seen = {"n_rows": int(scored.sum()), "n_groups": averaging.n_groups}
+    return Certificate(
+        f"{found.quantity} on {{}}{averaging.name}",
+        found.scale * min(value, 1.0),
+        "",
+        observed=found.scale * averaging.mean(evidence.outcomes.losses),
+        delta=delta,
+        assumptions=(drawn, UNSEEN, *sizes, *found.assumptions, *assumed),
+        estimate=estimate,
+        vacuous=value >= 1,
+        note=" ".join(notes),
+        details=sizes_seen | {"noisy_bound": found.scale * max(each.noisy_bound for each in readings)} | found.details,
+    )
 
 
 def _is_own_estimate(noise: Noise, model: Any) -> bool:

@@ -9,7 +9,8 @@ from scipy import stats
 from torch import Tensor
 
 from robustgen.ball.attack import advance
-from robustgen.ball.scored import Scored, as_array, row_losses, row_norms
+from robustgen.ball.scored import Scored, row_losses, row_norms
+from robustgen.core.arrays import as_array
 from robustgen.core.certificate import Certificate
 from robustgen.networks.lipschitz import class_vectors
 
@@ -80,13 +81,15 @@ def robustness_gap(
         radius=radius,
         space=scored.space,
         assumptions=assumptions,
-        estimate=bool(sampled),
-        note="The smoothness was sampled, not proved, and may be too small." if sampled else "",
+        estimate=bool(sampled) or not scored.is_softmax,
+        note="The smoothness was sampled, not proved, and may be too small." if sampled else scored.loss_note,
         details={"loss": scored.losses.mean(), "gradient_penalty": penalty, "smoothness": np.max(smoothness)},
     )
 
 
-def _sampled_smoothness(scored: Scored, x: Tensor, codes: Tensor, gradient: Tensor, radius: float, beta: float) -> Any:
+def _sampled_smoothness(
+    scored: Scored, x: Tensor, codes: Tensor, gradient: Tensor, radius: float, beta: float
+) -> np.ndarray:
     """How fast each row's gradient changes, at three points along its own direction."""
     rates = []
     for length in (-radius, radius, 4 * radius):

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from robustgen.ball.scored import Scored, as_array
+from robustgen.ball.scored import Scored
 from robustgen.bounds.heads import last_layer
+from robustgen.core.arrays import as_array
 from robustgen.core.certificate import Certificate
 from robustgen.distances import discrepancy
 

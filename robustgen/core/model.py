@@ -1,9 +1,10 @@
 """What the layers below the estimators may know of a fitted model and of its data."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
+from scipy import sparse
 from torch import Tensor, nn
 
 
@@ -18,6 +19,9 @@ class Rows(Protocol):
     def __getitem__(self, index: Tensor | slice, /) -> Tensor: ...
 
 
+Matrix: TypeAlias = Rows | np.ndarray | sparse.csr_array
+
+
 @runtime_checkable
 class Fitted(Protocol):
     """A fitted classifier: `encode` maps inputs to the space of the ball, and `network_` maps that to logits."""
@@ -30,6 +34,38 @@ class Fitted(Protocol):
     def encode(self, X: Any) -> Rows: ...
 
     def predict(self, X: Any) -> np.ndarray: ...
+
+
+class Encoding(Protocol):
+    """A map from a user's rows to numbers, fitted without labels."""
+
+    kind: str
+
+    def transform(self, X: Any) -> Rows: ...
+
+    def describe(self) -> dict[str, str]: ...
+
+
+@runtime_checkable
+class Encoded(Protocol):
+    """A fitted model that reads its input through an encoder of its own."""
+
+    @property
+    def encoder_(self) -> Encoding: ...
+
+
+class Ball(Protocol):
+    """A set of distributions around a sample. `space` says in words where its lengths are measured."""
+
+    space: str
+
+
+@runtime_checkable
+class Trained(Protocol):
+    """A model that was trained over a ball."""
+
+    @property
+    def ball_(self) -> Ball: ...
 
 
 @runtime_checkable

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from robustgen.ball import WassersteinBall
 from robustgen.ball.logistic import fit_logistic
-from robustgen.ball.scored import GIVEN_SPACE
+from robustgen.ball.models import GIVEN_SPACE
 from robustgen.core.fingerprint import Fingerprint
 from robustgen.core.stored import storable
 from robustgen.io.models import Saveable

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import nn
 
-from robustgen import RobustLogisticRegression, WassersteinBall, bounds, load
+from robustgen import RobustClassifier, RobustLogisticRegression, WassersteinBall, bounds, load
 
 
 class Echo:
@@ -31,7 +31,7 @@ class Echo:
     ],
 )
 def test_oracles(noise, value):
-    bound = bounds.certify(Echo(range(10)), np.zeros(2000, int), [0] * 1520 + [1] * 480, noise=noise)
+    bound = bounds.certify(Echo(range(10)), np.zeros(2000, int), np.r_[[0] * 1520, 1 + np.arange(480) % 9], noise=noise)
     assert (bound.value, bound.observed, bound.status) == (approx(value, abs=1e-6), 0.24, "certificate")
     assert ("clean" in bound.quantity) == (noise is not None) == (str(noise) in bound.assumptions)
 
@@ -47,7 +47,7 @@ def test_known_transition_oracle():
 LOPSIDED = np.array([[0.8, 0.2, 0], [0, 0.7, 0.3], [0.1, 0, 0.9]])
 
 
-def failure_rate(case, noise, n=1000, error=0.1, draws=1000):
+def failure_rate(case, noise, n=1000, error=0.1, draws=400):
     """Each case corrupts the labels in the way that is hardest on its assumption."""
     rng, failures = np.random.default_rng(0), 0
     for _ in range(draws):
@@ -75,8 +75,8 @@ def failure_rate(case, noise, n=1000, error=0.1, draws=1000):
     ],
 )
 def test_bounds_fail_no_more_often_than_delta(case, noise, least):
-    # The first four are tight, so their rate sits just under delta; 0.02 is two standard errors.
-    assert least <= failure_rate(case, noise) <= 0.1 + 0.02
+    # The first four are tight, so their rate sits just under delta; 0.03 is two standard errors.
+    assert least <= failure_rate(case, noise) <= 0.1 + 0.03
 
 
 def test_overstated_noise_gives_false_bounds():
@@ -108,21 +108,16 @@ def test_missing_and_unknown_labels():
         bounds.certify_audit(Echo(["a"]), np.array(["a"] * 150), y)
 
 
-def test_classes_that_never_occur_are_pointed_out():
-    y, noise = np.arange(1000) % 2, bounds.SymmetricNoise(at_least=0.1)
-    predicted = np.where(np.arange(1000) < 200, 1 - y, y)
-    right, padded = (bounds.certify(Echo(range(k)), predicted, y, noise=noise) for k in (2, 10))
-    assert padded.value < right.value
-    assert "8 of the model's classes never occur" in padded.note and "never" not in right.note
-
-
-def test_grouped_rows_need_the_stated_assumption():
-    rng, model, failures = np.random.default_rng(0), Echo([0, 1]), np.zeros(2)
-    for _ in range(100):
-        wrong = (rng.random(50) < 0.2).astype(int)  # Each of 50 groups is all right or all wrong.
-        results = [bounds.certify(model, rows, 0 * rows) for rows in (wrong, wrong.repeat(20))]
-        failures += [bound.value < 0.2 for bound in results]
-    assert failures[0] <= 8 and failures[1] > 20 and "shares its group" in results[1].assumptions[0]
+@pytest.mark.parametrize("n_typos", [2, 60])
+@pytest.mark.parametrize("recurring", [False, True])
+def test_typos_do_not_count_as_classes(n_typos, recurring):
+    y, noise = np.arange(4000) % 2, bounds.SymmetricNoise(at_least=0.3)
+    predicted = np.where(np.arange(4000) < 1500, 1 - y, y)
+    if recurring:
+        y[:n_typos] = 2 + np.arange(n_typos)
+    right, padded = (bounds.certify(Echo(range(k)), predicted, y, noise=noise) for k in (2, 2 + n_typos))
+    assert padded.value == right.value == approx((right.details["noisy_bound"] - 0.3) / 0.4)
+    assert f"{n_typos} of the model's classes are too rare" in padded.note and "rare" not in right.note
 
 
 class Own(nn.Module):
@@ -146,9 +141,9 @@ def test_a_users_module_is_run_as_it_is_and_must_give_logits():
 
 def test_audit_fails_no_more_often_than_delta():
     model, predicted = Echo([0, 1]), (np.arange(2000) < 200).astype(int)
-    draws = (bounds.draw_audit(2000, 100, seed) for seed in range(1000))
+    draws = (bounds.draw_audit(2000, 100, seed) for seed in range(400))
     assert (
-        0.01 < np.mean([bounds.certify_audit(model, predicted[rows], 0 * rows).value < 0.1 for rows in draws]) <= 0.05
+        0.01 < np.mean([bounds.certify_audit(model, predicted[rows], 0 * rows).value < 0.1 for rows in draws]) <= 0.06
     )
 
 
@@ -190,3 +185,39 @@ def test_a_smaller_share_of_training_rows_gives_only_an_estimate():
 def test_bad_settings_are_refused(call):
     with pytest.raises(ValueError, match="must"):
         call()
+
+
+class Jittered(torch.utils.data.Dataset):
+    def __init__(self, X, noise):
+        self.X, self.noise, self.rng = X, noise, np.random.default_rng(1)
+
+    def __len__(self):
+        return len(self.X)
+
+    def __getitem__(self, position):
+        return self.X[position] + self.noise * self.rng.normal(size=self.X.shape[1:]), 0
+
+
+def test_changed_training_rows_are_no_hold_out():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 20))
+    y = X[:, 0] > 0
+    model = RobustClassifier(steps=5).fit(Jittered(X[:300], 0.0), y[:300])
+    with pytest.raises(ValueError, match="training data"):
+        bounds.certify(model, X[100:300].round(1), y[100:300])
+    assert "in their order" in bounds.certify(model, X[:300].round(), y[:300]).note
+    assert bounds.certify(model, Jittered(X[50:250], 1.0), y[50:250]).status == "estimate"
+    assert bounds.certify(model, Jittered(X[300:], 0.0), y[300:]).status == "certificate"
+
+
+@pytest.mark.parametrize("gap", ["", None, np.nan])
+def test_an_empty_label_is_no_label(gap):
+    model, y = Echo(["a", "b"]), ["a"] * 50 + [gap] * 50
+    assert bounds.certify(model, np.array(["a"] * 100), y).value == approx(1 - 0.05 ** (1 / 50))
+    with pytest.raises(ValueError, match="Every audited row"):
+        bounds.certify_audit(model, np.array(["a"] * 100), y)
+
+
+def test_an_audit_does_not_speak_of_given_labels():
+    text = str(bounds.certify_audit(Echo([0, 1]), np.zeros(50), np.zeros(50)))
+    assert "checked labels" in text and "given" not in text

@@ -48,3 +48,33 @@ def test_it_is_small_and_cannot_single_out_a_row():
     fingerprint = Fingerprint.of(np.random.default_rng(0).normal(size=(80_000, 4)))
     assert fingerprint.table.nbytes <= 30_000
     assert np.unpackbits(fingerprint.table).mean() > 0.25
+
+
+@pytest.mark.parametrize(("width", "digits"), [(2, 3), (6, 2), (40, 1)])
+def test_rounded_rows_are_recognised(width, digits):
+    X = np.random.default_rng(0).normal(size=(3000, width))
+    fingerprint = Fingerprint.of(X[:1000])
+    assert fingerprint.copied(X[300:500].round(digits)) > 0.5 and fingerprint.copied(X[1000:].round(digits)) == 0
+
+
+def test_fresh_rows_of_one_compact_class_raise_no_alarm():
+    rng = np.random.default_rng(0)
+    for spread in np.geomspace(0.02, 1, 12):
+        X = np.vstack([rng.normal(size=(1500, 5)), spread * rng.normal(size=(2500, 5))])
+        assert Fingerprint.of(X[:2000]).copied(X[2000:]) == 0
+
+
+def test_a_table_that_was_copied_and_then_split_is_recognised():
+    rng = np.random.default_rng(0)
+    X = rng.permutation(rng.normal(size=(250, 8)).repeat(4, 0))
+    assert Fingerprint.of(X[:800]).copied(X[800:]) > 0.9
+    grid = np.indices((5, 5, 4)).reshape(3, -1).T  # A designed experiment repeats each setting equally often too.
+    assert Fingerprint.of(grid.repeat(4, 0)).copied(grid[rng.integers(100, size=300)]) == 0
+
+
+def test_only_an_irregular_order_of_labels_is_remembered():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(300, 2)), rng.integers(0, 2, 300)
+    assert Fingerprint.of(X, y).has_labels(y) and not Fingerprint.of(X, y).has_labels(y[::-1])
+    for regular in (np.sort(y), np.arange(300) % 2, np.arange(300) % 100, np.arange(300) == 7):
+        assert not Fingerprint.of(X, regular).has_labels(regular)
