@@ -18,6 +18,8 @@ from robustgen.data.gaps import MISSING
 
 TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 SPELLINGS = {"number": ("point", "comma"), "date": ("month-first", "day-first"), "time": ("clock",)}
+FORMAT_1 = "plain"  # The spelling of models that read only 1.5 and 2024-12-31.
+IGNORED = ("identifier", "constant")  # The roles of columns that nothing is learned from.
 FEW_ROWS = 64  # Below this, a Python loop is quicker than a call into pandas.
 PROBE = 1000  # The values on which a column's kind is decided.
 GLANCE = 40  # The values on which a kind is ruled out.

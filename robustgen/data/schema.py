@@ -12,14 +12,14 @@ from pandas.api import types
 
 from robustgen.core.stored import storable
 from robustgen.data.frames import as_frame
-from robustgen.data.kinds import PROBE, TEXT, Cells, ColumnType, Survey, read_text, seconds, survey
+from robustgen.data.kinds import FORMAT_1, IGNORED, PROBE, TEXT, Cells, ColumnType, Survey, read_text, seconds, survey
 
 NUMERIC = "fiub"
 MAX_LEVELS = 100
 SPACELESS = "\u0e00-\u0e7f\u3040-\u9fff"  # Thai, Japanese and Chinese, where each character counts as a word.
 WORD = re.compile(rf"[{SPACELESS}]|\S+")
-IGNORED = ("identifier", "constant")
-FORMAT_1 = "plain"  # The spelling of models that read only 1.5 and 2024-12-31.
+PHRASE, SENTENCE = 3, 8  # The mean number of words that makes a column text: if its cells vary, and if they recur.
+RECURRING = 10  # More rows to a value than copies, or several annotations of one item, would explain.
 
 _DATES = ("datetime64", "datetime", "date", "period")
 _NUMBERS = ("integer", "floating", "boolean", "decimal", "mixed-integer-")
@@ -186,14 +186,16 @@ def _examine(values: pd.Series) -> tuple[str, Survey]:
             "Vectors must all have one length."
         )
     text = values.astype(TEXT)
-    distinct = text.drop_duplicates()
+    counts = text.value_counts()
+    distinct, rows = counts.index, counts.to_numpy()
     # What was declared a category stays one, unless it is too varied to be meant and is not made of codes.
     if not declared or (len(distinct) > MAX_LEVELS and not distinct.str.isdigit().all()):
         found = survey(text)
         if found.type.kind != "text":
             return "date" if found.type.kind == "date" else "number", found
-    varied = len(distinct) > min(MAX_LEVELS, len(values) / 2)
-    probe = distinct.iloc[:: 1 + len(distinct) // PROBE].tolist()
-    if np.mean([len(WORD.findall(cell, 0, 1000)) for cell in probe]) >= (3 if varied else 8):
+    # Phrases from a list, such as diagnoses, are levels: new rows will mostly have one that has been seen.
+    recur = rows.mean() >= RECURRING or (rows.mean() >= 2 and rows[:MAX_LEVELS].sum() > len(values) / 2)
+    probe = distinct[:: 1 + len(distinct) // PROBE].tolist()
+    if np.mean([len(WORD.findall(cell, 0, 1000)) for cell in probe]) >= (SENTENCE if recur else PHRASE):
         return "text", words
     return "identifier" if len(distinct) > 0.9 * len(values) else "category", words

@@ -42,7 +42,7 @@ _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _YEAR = r"(?:1[6-9]|2[01])\d\d"
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)((?:,? |T).*)?")
 _SHORT_MONTH = re.compile(rf"(?i)({_MONTH})-(\d\d)")  # As a spreadsheet saves 2024-03.
-_QUARTER = re.compile(rf"(?i)(Q[1-4])[ -]({_YEAR})|({_YEAR})[ -]?(Q[1-4])")
+_QUARTER = re.compile(rf"(?i)Q([1-4])[ -]({_YEAR})|({_YEAR})[ -]?Q([1-4])")
 _DATE = re.compile(
     rf"(?i)\d{{4}}[-/.]\d\d?[-/.]\d\d?(?:[ T].*)?|{_YEAR}[-/]\d\d|\d\d?/{_YEAR}"
     rf"|[\w,. -]*{_MONTH}.*\d{{4}}.*|\d\d?[- ]{_MONTH}[- ]\d\d(?: .*)?"
@@ -106,7 +106,7 @@ def date(text: str, spelling: str) -> float:
     if match := _SHORT_MONTH.fullmatch(text):
         return _instant(f"{match[1]} {_full(match[2])}")
     if match := _QUARTER.fullmatch(text):
-        return _instant("".join(sorted(match.groups(""))))
+        return _instant(f"{match[2] or match[3]}-{3 * int(match[1] or match[4]) - 2:02}")
     return _instant(text) if _DATE.fullmatch(text) else nan
 
 

@@ -174,6 +174,47 @@ def test_repeated_sentences_are_text_and_not_levels():
     }
 
 
+def test_phrases_from_a_list_are_levels():
+    charges = np.random.default_rng(0).zipf(1.3, 3000)
+    table = pd.DataFrame({"charge": [f"driving without licence {n}" for n in charges]})
+    assert fit_encoder(table).schema["charge"].role == "category"
+
+
+def test_what_the_sample_misses_is_not_taken_for_constant(monkeypatch):
+    monkeypatch.setattr(rows, "SAMPLE_ROWS", 200)
+    rare = np.isin(np.arange(20_000), [5, 777, 12_345])
+    table = pd.DataFrame({"flag": rare, "gap": np.where(rare, np.nan, 1), "word": np.where(rare, "odd", None)})
+    for X in [table, table[["flag"]].to_numpy(), sparse.csr_array(table[["flag"]])]:
+        assert len(encode(X).unique(dim=0)) == 2
+    assert all(column.needed for column in fit_encoder(table).schema.values())
+
+
+def test_tables_of_other_libraries_are_matched_by_name():
+    polars = pytest.importorskip("polars")
+    columns = {"size": normal()[:, 0], "pet": ["cat", "dog"] * 150, "v": normal()[:, 1:3].tolist()}
+    plain = pd.DataFrame(columns).drop(columns="v").assign(v_0=normal()[:, 1], v_1=normal()[:, 2])
+    backwards = polars.DataFrame(dict(reversed(columns.items())))
+    for form in [columns, pd.DataFrame(columns), polars.DataFrame(columns), polars.DataFrame(columns).to_dicts()]:
+        encoder = fit_encoder(form)
+        for new in [form, plain, backwards, backwards.lazy(), backwards.to_arrow(), backwards.to_dicts()]:
+            assert torch.equal(encoder.transform(new), encode(plain))
+    assert torch.equal(encode(pd.Series(columns["v"])), encode(normal()[:, 1:3]))
+
+
+def test_new_text_is_read_as_training_was_or_refused():
+    encoder = fit_encoder(
+        pd.DataFrame({"mass": ["1.200,5 kg", "3 kg", "7,5 kg"], "on": ["13/1/2020", "2/1/2020", None]})
+    )
+    written = pd.DataFrame({"mass": ["1.200", "500 g"], "on": ["3/2/2020", "2020-03-02"]})
+    stored = pd.DataFrame({"mass": [1200, 0.5], "on": pd.to_datetime(["2020-02-03", "2020-03-02"])})
+    assert torch.equal(encoder.transform(written), encoder.transform(stored))
+    for name, cell in [("mass", "3 km"), ("on", "1/13/2020")]:
+        with pytest.raises(ValueError, match=f"Column '{name}'.*{cell}"):
+            encoder.transform(written.assign(**{name: cell}))
+    with pytest.warns(UserWarning, match="month first"):
+        fit_encoder(pd.DataFrame({"on": ["3/4/2020", "5/4/2020"]}))
+
+
 def test_levels_are_capped():
     assert fit_encoder(pd.DataFrame({"zip": [f"z{i % 500}" for i in range(5000)]})).shape == (101,)
 

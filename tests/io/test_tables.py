@@ -3,6 +3,11 @@
 import csv
 import gzip
 import io
+import json
+import os
+import subprocess
+import sys
+import threading
 from datetime import datetime
 
 import numpy as np
@@ -12,9 +17,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from robustgen.io import tables as files
-from robustgen.io.cells import labels, typed
-from robustgen.io.tables import Table, read_table, write_table
+from robustgen.data.schema import Schema
+from robustgen.io import grids, tables
+from robustgen.io.cells import labels, typed, votes
+from robustgen.io.tables import Table, is_table, read_chunks, read_table, table_writer, write_table
 
 HEADER = ["city", "code", "joined", "income", "label"]
 ROWS = [
@@ -64,6 +70,7 @@ SAVED_AS = {
     "byte-order mark": text().encode("utf-8-sig"),
     "windows": text(";").encode("cp1252"),
     "excel unicode": text("\t").encode("utf-16"),
+    "unmarked utf-16": text("\t").encode("utf-16-le"),
     "decomposed accents": text().replace("ü", "u\u0308"),
     "title": text(above="Customers, by label\n\n"),
     "group headings": text(above="Who,,,Money,\n"),
@@ -100,8 +107,7 @@ def test_gzip_parquet_and_workbook(read, tmp_path):
 
 def test_vectors_in_parquet_become_columns(read):
     table = read(pd.DataFrame({"v": [[1.0, 2.0], [3.0, 4.0]], "tags": [["a"], []]}).to_parquet(), "table.parquet")
-    assert table.cells.to_dict("list") == {"v_0": [1, 3], "v_1": [2, 4]}
-    assert "Left out column 'tags'" in table.notes[0]
+    assert table.cells.to_dict("list") == {"v_0": [1, 3], "v_1": [2, 4], "tags": ['["a"]', "[]"]}
 
 
 def test_punctuation_in_text_is_not_the_separator(read):
@@ -161,7 +167,7 @@ def test_broken_files_name_the_cause(read, content, cause):
 
 @pytest.mark.parametrize(("limit", "unit"), [("BYTES", "bytes"), ("CELLS", "cells"), ("COLUMNS", "columns")])
 def test_limits_are_named(read, monkeypatch, limit, unit):
-    monkeypatch.setattr(files, f"MAX_{limit}", 200 if limit == "BYTES" else 4)
+    monkeypatch.setattr(grids, f"MAX_{limit}", 200 if limit == "BYTES" else 4)
     with pytest.raises(ValueError, match=rf"past the limit of \d+ {unit}"):
         read(gzip.compress(b"a,b,c,d,label\n" * 1000), "table.csv.gz")
 
@@ -169,7 +175,7 @@ def test_limits_are_named(read, monkeypatch, limit, unit):
 @pytest.mark.parametrize(
     ("cells", "separator", "option", "spelling", "first"),
     [
-        (["1,234", "12"], ",", "--decimal", "comma", 1.234),
+        (["1,234", "12"], "\t", "--decimal", "comma", 1.234),
         (["1.234", "12"], ";", "--decimal", "comma", 1234),
         (["01/02/2024", "03/04/2024"], ",", "--dates", "month-first", datetime(2024, 1, 2)),
     ],
@@ -220,3 +226,176 @@ def test_written_cells_are_inert_and_come_back(tmp_path_factory, cells):
     assert written[-3:] == ["'=1+1", "-1.5", "''=x"]
     assert all(cell[0] not in "=@" and (cell[0] not in "+-" or set(cell[1:]) <= set("1.,5")) for cell in written)
     assert list(read_table(path, ["n"], separator=",").cells["=name"]) == cells
+
+
+def clean():
+    return pd.DataFrame(ROWS, columns=HEADER)
+
+
+WRITERS = {
+    "t.csv.zip": lambda path: clean().to_csv(path, index=False),
+    "t.csv.bz2": lambda path: clean().to_csv(path, index=False),
+    "t.tsv.xz": lambda path: clean().to_csv(path, index=False, sep="\t"),
+    "t.jsonl.gz": lambda path: clean().to_json(path, orient="records", lines=True, date_format="iso"),
+    "lines.json": lambda path: clean().to_json(path, orient="records", lines=True, date_format="iso"),
+    **{
+        f"{orient}.json": lambda path, orient=orient: clean().to_json(path, orient=orient, date_format="iso", indent=1)
+        for orient in ("records", "columns", "split", "index")
+    },
+    "wrapped.json": lambda path: path.write_text(json.dumps({"n": 4, "rows": clean().to_dict("records")}, default=str)),
+    "t.feather": lambda path: clean().to_feather(path),
+    "t.parquet.gz": lambda path: path.write_bytes(gzip.compress(clean().to_parquet())),
+    "folder": lambda path: clean().assign(part=[0, 0, 1, 1]).to_parquet(path, partition_cols=["part"]),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_same_table_whole_or_in_chunks(tmp_path, name):
+    WRITERS[name](tmp_path / name)
+    assert is_table(tmp_path / name) and values(whole := read_table(tmp_path / name, ["label"])) == ROWS
+    chunks = [chunk.cells for chunk in read_chunks(tmp_path / name, ["label"])]
+    assert pd.concat(chunks).to_dict() == whole.cells.to_dict()
+
+
+@pytest.mark.parametrize(
+    "suffix", ["zip", "csv.bz2", "csv.xz", "csv.gz", "parquet", "feather", "xlsx", "json", "jsonl"]
+)
+def test_a_file_of_another_format_is_named(read, suffix):
+    with pytest.raises(ValueError, match=rf"t\.{suffix}.* (is damaged|is not JSON)"):
+        read(text(), f"t.{suffix}")
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_read(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_bytes, args=[text().encode()], daemon=True).start()
+    assert values(read_table(pipe)) == ROWS
+
+
+def test_chunks_add_up_to_the_table_and_share_its_spellings(read, tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "CHUNK_CELLS", 600)
+    monkeypatch.setattr(grids, "PIECE_CELLS", 600)
+    lines = ["13/01/2024,a,0", *(f"01/02/2024,{'é' if n > 900 else 'b'},{n}" for n in range(1, 1000))]
+    lines[500] += "\nday,label,n"
+    whole = read("\n".join(["Title", "day,label,n", *lines, "Source: our records", *[",,"] * 900]))
+    chunks = list(read_chunks(tmp_path / "table.csv", ["label"]))
+    assert len(chunks) > 2 and len(whole.cells) == 1000
+    pd.testing.assert_frame_equal(pd.concat([chunk.cells for chunk in chunks]), whole.cells)
+    assert [typed(chunk, ["day"])[0]["day"].iloc[-1].month for chunk in chunks] == [2] * len(chunks)
+    with table_writer(tmp_path / "parts.csv") as write:
+        for chunk in chunks:
+            write(chunk.cells)
+    write_table(whole.cells, tmp_path / "whole.csv")
+    assert (tmp_path / "parts.csv").read_bytes() == (tmp_path / "whole.csv").read_bytes()
+    assert (tmp_path / "parts.csv").read_bytes().startswith(b"\xef\xbb\xbfday,")
+
+
+def test_a_failed_write_leaves_the_earlier_file(tmp_path):
+    (tmp_path / "out.csv").write_text("earlier")
+    with pytest.raises(KeyboardInterrupt), table_writer(tmp_path / "out.csv") as write:
+        write(clean())
+        raise KeyboardInterrupt
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.mark.parametrize("position", [0, 2])
+def test_late_quotation_marks_in_tab_separated_text_lose_no_rows(read, position):
+    def frame(*cells):
+        table = pd.DataFrame({"n": "1", "label": ["a"] * 100})
+        table.insert(position, "text", ["words"] * (100 - len(cells)) + list(cells))
+        return table
+
+    bare, quoted = frame('"so he said', "more", 'a pipe of 12"'), frame("two\nlines", 'say "hi"')
+    for table, quoting in [(bare, csv.QUOTE_NONE), (quoted, csv.QUOTE_MINIMAL), (quoted, csv.QUOTE_ALL)]:
+        content = table.to_csv(sep="\t", index=False, quoting=quoting, quotechar=None if table is bare else '"')
+        assert read(content).cells["text"].tolist() == table["text"].tolist()
+
+
+def test_a_late_accent_decides_the_encoding(read):
+    for encoding in ["utf-8", "cp1252"]:
+        assert (
+            read(("x,label\n" + "1.5,tea\n" * 40_000 + "2,São Paulo\n").encode(encoding)).cells.iat[-1, 1]
+            == "São Paulo"
+        )
+
+
+def test_a_declared_category_of_digits_stays_one(read):
+    table = read(pd.DataFrame({"zip": pd.Categorical(["10", "20"] * 3)}).to_parquet(), "table.parquet")
+    assert Schema(typed(table, ["zip"])[0])["zip"].role == "category"
+
+
+DAY = 86_400
+AS_TYPED = [
+    (["70.3 kg", "1,200.5 kg", "500g", "2"], "number", [70.3, 1200.5, 0.5, 2]),
+    (["12.50 EUR", "€3", "USD 1,000.25", "(4 €)"], "number", [12.5, 3, 1000.25, -4]),
+    (["12,50 €", "1.200,5 €"], "number", [12.5, 1200.5]),
+    (["19,582", "12"], "number", [19582, 12]),
+    (["1 year", "2 Years", "6 months"], "number", [1, 2, 0.5]),
+    (["1.5k", "2M", "800"], "number", [1500, 2e6, 800]),
+    (["-3.5°C", "20 °C", "n/a"], "number", [-3.5, 20, np.nan]),
+    (["TRUE", "false"], "number", [1, 0]),
+    (["14:35", "2:35 PM", "00:00:30", "12 am"], "time", [52500, 52500, 30, 0]),
+    (["1970-02", "Jan 1970", "02/1970", "Q1 1970", "Feb-70"], "date", [31 * DAY, 0, 31 * DAY, 0, 31 * DAY]),
+    (["13/1/1970", "2/1/70 01:00", "January 2, 1970"], "date", [12 * DAY, DAY + 3600, DAY]),
+    (["1970-01-02T01:00:00+01:00", "1970-01-01"], "date", [DAY, 0]),
+    (["12A", "3B", "14C"], "text", None),
+    (["5 kg", "3 km"], "text", None),
+    (["1.2.10", "1.3.11"], "text", None),
+    (["007", "12"], "text", None),
+    (["0", "1", "2"] * 10 + ["3+"] * 2, "text", None),
+]
+
+
+@pytest.mark.parametrize("copies", [1, 40])
+@pytest.mark.parametrize(("cells", "kind", "expected"), AS_TYPED)
+def test_files_and_frames_are_typed_alike(cells, kind, expected, copies):
+    frame, types = typed(column(*cells * copies), ["x"])
+    raw = pd.DataFrame({"x": cells * copies})
+    assert types["x"].kind == Schema(raw)["x"].type.kind == Schema(frame)["x"].type.kind == kind
+    for each in (frame, raw) if expected else ():
+        np.testing.assert_allclose(Schema(each).read(0, each["x"]), expected * copies)
+
+
+def test_a_spreadsheet_may_save_labels_in_its_own_way():
+    classes = ["+1", "0.50", "1e3", "25%", "2024-03", "09:30"]
+    saved = column("1", "0,5", "1,00E+03", "0.25", "Mar-24", "9:30:00 AM")
+    assert list(labels(saved, ["x"], classes)["x"]) == classes
+    assert list(labels(column("TRUE", "7"), ["x"], [True, "07", "007"])["x"]) == [True, "7"]
+
+
+def test_lists_are_not_classes():
+    assert list(labels(column('["caf\\u00e9"]', "['dog']", "[]", "[other]"), ["x"])["x"]) == [
+        "café",
+        "dog",
+        None,
+        "[other]",
+    ]
+    assert list(labels(column("[12]", "[3]"), ["x"])["x"]) == [12, 3]
+    with pytest.raises(ValueError, match=r"row 3.*multi-label"):
+        labels(column('["cat"]', '["cat", "dog"]'), ["x"])
+
+
+def test_marks_for_no_label():
+    assert list(labels(column("1", "NA", "0"), ["x"])["x"]) == [1, None, 0]
+    table = column("EU", "NA", "ASIA")
+    assert list(labels(table, ["x"])["x"]) == ["EU", "NA", "ASIA"] and "--unlabelled=NA" in table.notes[0]
+    assert list(labels(column("-1", "0", "1"), ["x"], missing=["-1"])["x"]) == [None, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("cast", "expected"),
+    [
+        (["cat", "NA", "dog"], ["cat", None, "dog"]),
+        (["0", "-1", "1"], [0, None, 1]),
+        (["1", "-1", "1"], [1, -1, 1]),
+        (["1", "-1", "NA"], [1, -1, None]),
+        (["1", "-1", "0", ""], [1, -1, 0, None]),
+    ],
+)
+def test_gaps_among_votes(cast, expected):
+    assert list(votes(column(*cast), None, ["x"])["x"]) == expected
+
+
+def test_reading_needs_no_heavy_import():
+    code = "import sys, robustgen.io.cells, robustgen.io.tables; assert not {'torch', 'sklearn'} & {*sys.modules}"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from robustgen.data.columns import Date
-from robustgen.data.kinds import ColumnType
-from robustgen.data.schema import FORMAT_1, IGNORED, Schema
+from robustgen.data.kinds import FORMAT_1, IGNORED, ColumnType
+from robustgen.data.schema import Schema
 
 
 def _table(fields: dict[str, Any]) -> None:
