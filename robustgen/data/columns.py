@@ -31,12 +31,13 @@ class Category:
     """One indicator for each common level, then one for rare and unseen levels and one for missing cells."""
 
     def __init__(self, column: pd.Series) -> None:
-        counts = count_levels(column)
+        found = column.value_counts(sort=False)
+        counts = count_levels(found)
         present = counts.total()
         # A level that only a row or two have would put an identifier in the model file.
         least = 2 if present < 200 else 3
         common = {key: n for key, n in counts.most_common(MAX_LEVELS) if n >= least}
-        cells = {level_key(cell): cell for cell in column.dropna().unique().tolist()}
+        cells = {level_key(cell): cell for cell in found.index.tolist()}
         self.codes = {key: code for code, key in enumerate(sorted(common))}
         self.levels = [cells[key] if isinstance(cells[key], int | float) else key for key in self.codes]
         rare, missing = sum(common.values()) < present, present < len(column)
@@ -62,9 +63,9 @@ class Category:
         return self.codes.get(level_key(cell), self.other)
 
 
-def count_levels(column: pd.Series) -> Counter[str]:
-    """How many rows have each level."""
-    counts, found = Counter[str](), column.value_counts(sort=False)
+def count_levels(found: pd.Series) -> Counter[str]:
+    """How many rows have each level, from a column's `value_counts`."""
+    counts = Counter[str]()
     for cell, n in zip(found.index.tolist(), found.tolist(), strict=True):
         counts[level_key(cell)] += n
     return counts

@@ -185,6 +185,6 @@ def seconds(instants: Any) -> np.ndarray:
 def map_cells(cells: Cells, convert: Callable[[Any], object], missing: object, dtype: type) -> np.ndarray:
     """Convert each cell that is not missing, calling `convert` once for each distinct one."""
     if len(cells) <= FEW_ROWS:
-        return np.array([missing if pd.isna(cell) else convert(cell) for cell in cells.tolist()], dtype)
+        return np.array([convert(cell) if type(cell) is str or not pd.isna(cell) else missing for cell in cells.tolist()], dtype)
     positions, distinct = pd.factorize(cells)
     return np.array([*map(convert, distinct.tolist()), missing], dtype)[positions]

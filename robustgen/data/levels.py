@@ -37,7 +37,7 @@ class Levels:
     @classmethod
     def of_category(cls, column: pd.Series, indicators: int) -> Self | None:
         """The levels of a category, if many repeat and some of those have no indicator."""
-        keys = sorted(key for key, n in count_levels(column).items() if n > 1)
+        keys = sorted(key for key, n in count_levels(column.value_counts(sort=False)).items() if n > 1)
         return cls(keys) if len(keys) > max(indicators, FEW_VALUES) else None
 
     def number(self, cells: Cells) -> np.ndarray:

@@ -21,6 +21,7 @@ WORD = re.compile(rf"[{SPACELESS}]|\S+")
 PHRASE, SENTENCE = 3, 8  # The mean number of words that makes a column text: if its cells vary, and if they recur.
 RECURRING = 10  # More rows to a value than copies, or several annotations of one item, would explain.
 
+_MAY_BE_MORE = re.compile(r"(?i)\d|true|false")  # Most categories are passed by this alone.
 _DATES = ("datetime64", "datetime", "date", "period")
 _NUMBERS = ("integer", "floating", "boolean", "decimal", "mixed-integer-")
 
@@ -78,7 +79,7 @@ class Schema(Mapping[str, Column]):
         self.needed = [True] * len(self)
         surveys = {}
         for j in (j for j, kind in enumerate(self.dtypes) if kind not in NUMERIC):
-            role, surveys[j] = _examine(table.iloc[slice(None) if rows is None else rows, j].dropna())
+            role, surveys[j] = _examine(column_at(table, rows, j).dropna())
             self.assign(j, role)
         shown = {each.type.spelling for each in surveys.values()}
         for j, each in surveys.items():
@@ -159,6 +160,11 @@ class Schema(Mapping[str, Column]):
         return {name: j for j, name in enumerate(self)}
 
 
+def column_at(table: pd.DataFrame, rows: np.ndarray | None, j: int) -> pd.Series:
+    """Column `j` at the increasing positions `rows`, with no copy if those are all."""
+    return table.iloc[slice(None) if rows is None or len(rows) == len(table) else rows, j]
+
+
 def _instants(cells: Any) -> Any:
     return pd.to_datetime(cells, utc=True, format="ISO8601", errors="coerce")
 
@@ -188,14 +194,14 @@ def _examine(values: pd.Series) -> tuple[str, Survey]:
     text = values.astype(TEXT)
     counts = text.value_counts()
     distinct, rows = counts.index, counts.to_numpy()
+    probe = distinct[:: 1 + len(distinct) // PROBE].tolist()
     # What was declared a category stays one, unless it is too varied to be meant and is not made of codes.
     if not declared or (len(distinct) > MAX_LEVELS and not distinct.str.isdigit().all()):
-        found = survey(text)
+        found = survey(text) if _MAY_BE_MORE.search(" ".join(probe)) else words
         if found.type.kind != "text":
             return "date" if found.type.kind == "date" else "number", found
     # Phrases from a list, such as diagnoses, are levels: new rows will mostly have one that has been seen.
     recur = rows.mean() >= RECURRING or (rows.mean() >= 2 and rows[:MAX_LEVELS].sum() > len(values) / 2)
-    probe = distinct[:: 1 + len(distinct) // PROBE].tolist()
     if np.mean([len(WORD.findall(cell, 0, 1000)) for cell in probe]) >= (SENTENCE if recur else PHRASE):
         return "text", words
     return "identifier" if len(distinct) > 0.9 * len(values) else "category", words

@@ -18,7 +18,7 @@ from robustgen.data.kinds import FEW_ROWS, Cells, ColumnType
 from robustgen.data.levels import FEW_VALUES, MAX_CODED, Levels
 from robustgen.data.rows import SAMPLE_CELLS, Encoder, Index, LazyRows, sample_rows
 from robustgen.data.scaling import Scaler
-from robustgen.data.schema import NUMERIC, Schema
+from robustgen.data.schema import NUMERIC, Schema, column_at
 from robustgen.data.text import Text
 from robustgen.data.wide import MAX_WIDTH, Bag, Reduction
 
@@ -92,7 +92,7 @@ class TableEncoder(Encoder):
         self.parts: list[tuple[int, Any]] = []
         for j, role in enumerate(roles):
             if role == "category":
-                self.parts.append((j, Category(table.iloc[rows, j])))
+                self.parts.append((j, Category(column_at(table, rows, j))))
             elif role == "text":
                 self.parts.append((j, Text(table.iloc[sample, j], backbone(), seed)))
             elif role == "date":
@@ -163,11 +163,13 @@ class TableEncoder(Encoder):
         whole = (np.fmax.reduce(block) - np.fmin.reduce(block) >= FEW_VALUES) & ~(block[:100] % 1 > 0).any(0)
         for j in self.numeric[whole] if whole.sum() <= MAX_CODED else []:
             found[int(j)] = Levels.of_numbers(self._numbers(table, None, j[None], rows).ravel().astype(np.float64))
-        indicators = {j: len(part.codes) for j, part in self.parts if isinstance(part, Category)}
+        categories = {j: part for j, part in self.parts if isinstance(part, Category)}
         for j in (j for j, role in enumerate(roles) if role in ("category", "identifier", "text")):
-            column = table.iloc[rows, j].dropna()
+            if j in categories and categories[j].other < 0 and categories[j].width:  # Every level has an indicator.
+                continue
+            column = column_at(table, rows, j).dropna()
             if roles[j] == "category" or column.duplicated(keep=False).mean() > 0.5:
-                found[j] = levels = Levels.of_category(column, indicators.get(j, 0))
+                found[j] = levels = Levels.of_category(column, len(categories[j].codes) if j in categories else 0)
                 if levels and roles[j] != "text":
                     self.schema.assign(j, "category", f"category with {len(levels):,} levels")
                 elif levels and np.mean([len(key) for key in levels.keys]) > NAME_LENGTH:

@@ -51,13 +51,13 @@ def arrow_frames(table: Table, path: Path, size: float) -> Iterator[pd.DataFrame
 
 
 def json_frames(table: Table, text: IO[str], lines: bool, size: float) -> Iterator[pd.DataFrame]:
-    """The records of a JSON file, whole, or of JSON Lines, about `size` cells at a time."""
-    if not lines:
-        start = text.tell()
-        first, second = (next(filter(str.strip, iter(text.readline, "")), "").strip() for _ in range(2))
-        lines = first.startswith("{") and first.endswith("}") and bool(second)  # Often named .json all the same.
-        text.seek(start)
-    if not lines:
+    """The records of a JSON document, whole, or of JSON Lines, about `size` cells at a time."""
+    start = text.tell()
+    first = next(filter(str.strip, iter(text.readline, "")), "").strip()
+    more = any(map(str.strip, iter(text.readline, "")))
+    text.seek(start)
+    # Either form is found under either suffix.
+    if first and not (first.startswith("{") and (lines or (more and first.endswith("}")))):
         yield _document(table, _parse(table, text.read(), 0))
         return
     records, cells = [], 0

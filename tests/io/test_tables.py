@@ -243,6 +243,7 @@ WRITERS = {
         for orient in ("records", "columns", "split", "index")
     },
     "wrapped.json": lambda path: path.write_text(json.dumps({"n": 4, "rows": clean().to_dict("records")}, default=str)),
+    "array.jsonl": lambda path: clean().to_json(path, orient="records", date_format="iso"),
     "t.feather": lambda path: clean().to_feather(path),
     "t.parquet.gz": lambda path: path.write_bytes(gzip.compress(clean().to_parquet())),
     "folder": lambda path: clean().assign(part=[0, 0, 1, 1]).to_parquet(path, partition_cols=["part"]),
