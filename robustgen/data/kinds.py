@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from math import isnan, nan
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,7 @@ _DECIMAL = re.compile(r"\.(?![0-9]{3}\0)|(?<![0-9])0\.|[0-9]{4}\.")  # A full st
 _CODE = re.compile(r"(?:^|\0)(?:0[0-9]++|[0-9]{16,}+)\0")  # Leading zeros, or more digits than a float keeps.
 _GAPS = pa.array(sorted({case(gap) for gap in MISSING for case in (str.lower, str.upper, str.title)}))
 
-Cells = pd.Series | np.ndarray
+Cells: TypeAlias = pd.Series | np.ndarray
 
 
 class ColumnType(NamedTuple):
@@ -185,6 +185,8 @@ def seconds(instants: Any) -> np.ndarray:
 def map_cells(cells: Cells, convert: Callable[[Any], object], missing: object, dtype: type) -> np.ndarray:
     """Convert each cell that is not missing, calling `convert` once for each distinct one."""
     if len(cells) <= FEW_ROWS:
-        return np.array([convert(cell) if type(cell) is str or not pd.isna(cell) else missing for cell in cells.tolist()], dtype)
+        return np.array(
+            [convert(cell) if type(cell) is str or not pd.isna(cell) else missing for cell in cells.tolist()], dtype
+        )
     positions, distinct = pd.factorize(cells)
     return np.array([*map(convert, distinct.tolist()), missing], dtype)[positions]
