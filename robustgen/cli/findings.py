@@ -17,7 +17,7 @@ from robustgen.io.tables import write_table
 
 if TYPE_CHECKING:
     from robustgen.estimators.classifier import RobustClassifier
-    from robustgen.plots.report import Scores
+    from robustgen.plots.summary import Scores
 
 
 @dataclass
@@ -51,16 +51,21 @@ class Findings:
 
     def tell_noise(self) -> None:
         """Print how many labels are wrong, and what to check."""
-        from robustgen.plots.report import agreement
+        from robustgen.plots.summary import Summary
 
-        model, train = self.model, self.train
-        flagged = model.label_issues_["flagged"].to_numpy()
-        self.figures |= {"noise_rate": model.noise_rate_, "flagged": flagged.sum(), "agreement": agreement(model)}
-        verdict = f"An estimated {model.noise_rate_:.1%} of the labels are wrong"
-        if model.label_issues_["unfamiliar"].all():
-            verdict = "The share of wrong labels is unknown"
-        say("", f"{verdict}; {flagged.sum():,} rows are flagged for review.")
-        say(f"The model agrees with {agreement(model):.1%} of the given labels out of sample (an estimate).")
+        summary, train = Summary.of(self.model), self.train
+        flagged = self.model.label_issues_["flagged"].to_numpy()
+        self.figures |= {"noise_rate": summary.rate, "noise_rate_range": [summary.low, summary.high]}
+        self.figures |= {"flagged": flagged.sum(), "agreement": summary.agreement}
+        wrong = "rows have a wrong tag" if summary.kind == "tags" else f"{summary.noun}s are wrong"
+        verdict = f"An estimated {summary.span} of the {wrong} (90% range); the fit took it as {summary.rate:.1%}."
+        say("", verdict if summary.known else f"The share of wrong {summary.noun}s is unknown.")
+        if summary.advice:
+            say(f"{summary.advice} report.html offers the rows that teach most.")
+        say(*summary.checks, f"{flagged.sum():,} rows are flagged for review.")
+        if summary.accuracy is not None:
+            self.figures["estimated_accuracy"] = summary.accuracy
+            say(f"The model is right on about {summary.accuracy:.1%} of new rows (an estimate, on true labels).")
         if train.y_true is not None:
             wrong = pd.notna(train.y) & (train.y != train.y_true)
             self.figures |= {"wrong": wrong.sum(), "wrong_and_flagged": (wrong & flagged).sum()}
@@ -68,7 +73,7 @@ class Findings:
 
     def score(self, rivals: Collection[str]) -> None:
         """Score the model and its `rivals` on rows that were not trained on, against the best labels that they have."""
-        from robustgen.plots.report import Scores
+        from robustgen.plots.summary import Scores
 
         train, held = self.train, self.held
         if train.X_test is not None:
@@ -108,6 +113,8 @@ class Findings:
             self.model,
             folder / "report.html",
             title=title,
+            X=self.train.X,
+            sheet=lines,
             content=self.train.shown,
             images=None if isinstance(self.train.X, pd.DataFrame) or self.train.shown.shape[1] else self.train.X,
             scores=self.scores,

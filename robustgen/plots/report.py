@@ -1,122 +1,124 @@
 """The one-file HTML report of a fit."""
 
-import base64
-import io
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from importlib.resources import files
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from jinja2 import Environment, StrictUndefined
-from PIL import Image
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from robustgen.core.certificate import Certificate
 from robustgen.core.files import atomic
-from robustgen.data.datasets import Items
+from robustgen.plots.review import MAX_COLUMNS, Review, spelled
+from robustgen.plots.summary import Scores, Summary
 
-MAX_QUEUE, MAX_COLUMNS, MAX_CLASSES = 500, 30, 20
+if TYPE_CHECKING:
+    from robustgen.estimators.classifier import RobustClassifier
+    from robustgen.estimators.robust import RobustEstimator
 
-
-@dataclass(frozen=True)
-class Scores:
-    """Accuracies on `n_rows` rows that no model was trained on, robustgen's first, and the labels they refer to."""
-
-    against: str
-    n_rows: int
-    accuracy: dict[str, float]
-
-
-def agreement(model: Any) -> float:
-    """The share of given labels that the model's out-of-sample predictions agree with."""
-    given = model.label_issues_["given"]
-    predicted = model.classes_[np.asarray(model.pred_probs_).argmax(1)]
-    return float(np.mean(predicted[given.notna()] == given.dropna().to_numpy(object)))
+MAX_CLASSES = 20
+TEACHING = 100  # About as many rows as a person checks in one sitting.
 
 
 def write_report(
-    model: Any,
+    model: "RobustEstimator",
     path: str | os.PathLike[str],
     *,
     title: str = "your data",
+    X: Any = None,
     content: pd.DataFrame | None = None,
     images: Any = None,
+    sheet: pd.DataFrame | None = None,
     scores: Scores | None = None,
     certificates: Sequence[Certificate] = (),
     columns: Mapping[str, str] | None = None,
     notes: Sequence[str] = (),
+    faults: Sequence[str] = (),
 ) -> None:
-    """Write a self-contained page on the label noise, the rows to check and the accuracy of a fitted model.
+    """Write a self-contained page on the label noise and the accuracy of a fitted model, in which to check labels.
 
     Parameters
     ----------
-    content : what to show of each training row, in training order; its index names the rows
+    X : the training rows. With them, each doubtful row is shown beside its nearest ones, and weak slices are named
+    content : what to show of each training row, in training order; its index names the rows. By default, a table `X`
     images : the training rows, if they are images
+    sheet : the lines from which the page's download is made, those of the training rows first and in order
+        Its columns are the rows' names, ``given``, ``corrected``, one that identifies the row, and any others.
+        By default the fourth is ``position``, so that ``corrections[file.position] = file.corrected``.
     columns, notes : how each column was understood, and anything else that was decided about the data
+    faults : what `check_data` found
     """
-    issues = model.label_issues_.reset_index(drop=True)
-    content = pd.DataFrame(index=model.label_issues_.index) if content is None else content
-    labelled = issues[issues["given"].notna()]
-    flagged = labelled[labelled["flagged"]]
-    # With few flags, the next most doubtful rows still show what the queue is for.
-    worst = labelled.sort_values(["flagged", "p_wrong"], ascending=False).head(min(max(len(flagged), 20), MAX_QUEUE))
-    cells = content.iloc[worst.index, :MAX_COLUMNS].astype(object)
-    queue = [
-        {**row, "name": name, "cells": shown, "picture": images is not None and _thumbnail(images[position])}
-        for position, row, name, shown in zip(
-            worst.index, worst.to_dict("records"), cells.index, cells.where(cells.notna(), "").to_numpy(), strict=True
-        )
-    ]
-    by_label = labelled.groupby(labelled["given"].to_numpy(object), sort=False)
-    by_class = by_label.agg(rows=("p_wrong", "size"), wrong=("p_wrong", "mean"), flagged=("flagged", "sum"))
-    by_class = by_class.nlargest(MAX_CLASSES, "wrong")
-    shown = np.flatnonzero(pd.Index(model.classes_).isin(by_class.index))
-    confused = flagged.groupby(["given", "suggested"], observed=True).size().sort_values(ascending=False)
+    issues, summary = model.label_issues_.reset_index(drop=True), Summary.of(model)
+    if content is None:
+        content = X if isinstance(X, pd.DataFrame) else pd.DataFrame(index=model.label_issues_.index)
+    heading = str(content.index.name or "row")
+    if sheet is None:
+        sheet = issues[["given"]].assign(corrected=None, position=issues.index)
+        sheet.insert(0, heading, content.index, allow_duplicates=True)
+    teaching = model.next_to_review(TEACHING) if hasattr(model, "next_to_review") else np.zeros(0, int)
+    review = Review(issues, content, images, sheet, teaching)
+    X = images if X is None else X
+    nearest = np.zeros((len(review.offered), 0), int)
+    flagged = review.open[review.open["flagged"]]
+    classes = [] if summary.kind == "numbers" else [spelled(name) for name in model.classes_.tolist()]
 
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
     environment.filters |= {"percent": "{:.1%}".format, "count": "{:,.0f}".format}
-    page = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8")).render(
+    page = environment.get_template("report.html").render(
         title=title,
+        summary=summary,
         n_rows=len(issues),
-        n_labelled=len(labelled),
-        n_classes=len(model.classes_),
+        n_labelled=int(issues["given"].count()),
         n_flagged=len(flagged),
         n_unfamiliar=int(issues["unfamiliar"].sum()),
         truly_wrong=flagged["p_wrong"].sum(),
-        noise_rate=float(model.noise_rate_),
-        agreement=agreement(model),
-        commonest=labelled["given"].value_counts(normalize=True).max(),
-        by_class=by_class,
-        confused=confused.head(3),
-        classes=[str(name) for name in model.classes_[shown]],
-        matrix=np.asarray(model.transition_matrix_)[np.ix_(shown, shown)],
+        review={
+            "kind": summary.kind,
+            "classes": classes,
+            "rows": review.rows(nearest),
+            "lists": {"doubtful": review.doubtful.tolist(), "teaching": teaching.tolist()},
+            "download": review.download(),
+        },
+        offered=review.offered.tolist(),
+        pictures=images is not None,
+        neighbours=nearest.size > 0,
+        row_heading=heading,
+        headings=list(content.columns[:MAX_COLUMNS]),
+        n_hidden=max(0, content.shape[1] - MAX_COLUMNS),
+        by_class=_by_class(model, issues) if summary.kind == "classes" else None,
         annotators=getattr(model, "annotator_quality_", None),
-        queue=queue,
-        row_heading=str(content.index.name or "row"),
-        headings=list(cells),
-        n_hidden=content.shape[1] - cells.shape[1],
         scores=scores,
         certificates=certificates,
         curves=_curves(model.history_),
         columns=columns or {},
         notes=notes,
+        faults=faults,
     )
     with atomic(path) as scratch:
         scratch.write_text(page, "utf-8", errors="replace")
 
 
-def _thumbnail(image: Any) -> str:
-    pixels = Items([image])[0]
-    pixels = np.moveaxis(pixels, 0, -1) if pixels.ndim == 3 and pixels.shape[0] <= min(4, pixels.shape[2]) else pixels
-    if pixels.dtype != np.uint8:
-        pixels = pixels.astype(float) - pixels.min()
-        pixels = (255 * pixels / (pixels.max() or 1)).astype(np.uint8)
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).convert("RGB")
-    image.thumbnail((96, 96))
-    image.save(buffer := io.BytesIO(), "JPEG", quality=85)
-    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+def _by_class(model: "RobustClassifier", issues: pd.DataFrame) -> dict[str, Any]:
+    """The noisiest labels, their part of the transition matrix, and the commonest mix-ups."""
+    labelled = issues[issues["given"].notna()]
+    by_label = labelled.groupby(labelled["given"].to_numpy(object), sort=False)
+    table = by_label.agg(rows=("p_wrong", "size"), wrong=("p_wrong", "mean"), flagged=("flagged", "sum"))
+    noisiest = table.nlargest(MAX_CLASSES, "wrong")
+    shown = np.flatnonzero(pd.Index(model.classes_).isin(noisiest.index))
+    return {
+        "table": noisiest,
+        "names": [str(name) for name in model.classes_[shown]],
+        "matrix": np.asarray(model.transition_matrix_)[np.ix_(shown, shown)],
+        "confused": labelled[labelled["flagged"]].value_counts(["given", "suggested"]).loc[lambda n: n > 0].head(3),
+        "commonest": table["rows"].max() / len(labelled),
+    }
 
 
 def _curves(history: Sequence[dict[str, float]]) -> dict[str, dict[str, Any]]:

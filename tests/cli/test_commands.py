@@ -195,7 +195,7 @@ def test_a_folder_of_images(tmp_path):
         (read(tmp_path / "out.csv"), "prediction"),
     ]:
         assert list(table[column]) == [file.split("/")[0] for file in table["file"]]
-    assert (tmp_path / "run/report.html").read_text("utf-8").count("data:image/jpeg") == 20
+    assert (tmp_path / "run/report.html").read_text("utf-8").count('<img src="data:image/jpeg') >= 20
 
 
 def test_the_demo_beats_plain_training(capsys):
@@ -225,4 +225,4 @@ def test_unrelated_labels_are_not_called_clean(tmp_path, capsys):
     table.assign(kind=np.random.default_rng(1).permutation(table.kind)).to_csv(tmp_path / "t.csv", index=False)
     command("fit", tmp_path / "t.csv", "--label", "kind", "--out", tmp_path / "run")
     assert "The share of wrong labels is unknown" in capsys.readouterr().out
-    assert "looks wrong.</p>" not in (tmp_path / "run" / "report.html").read_text("utf-8")
+    assert "looks wrong, at" not in (tmp_path / "run" / "report.html").read_text("utf-8")

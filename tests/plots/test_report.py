@@ -9,6 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from robustgen import plots
+from robustgen.cli import main
 from robustgen.core.certificate import Certificate
 from robustgen.plots.report import Scores
 
@@ -24,6 +25,7 @@ def model():
             "p_wrong": [0.1, 0.7, 0.9, 0.0, np.nan],
             "flagged": [False, True, True, False, False],
             "unfamiliar": False,
+            "alternative": ["$x^$", "<i>", "cat", "cat", "cat"],
         },
         index=[7, 7, 3, 1, 0],
     )
@@ -31,7 +33,13 @@ def model():
         label_issues_=issues,
         classes_=np.array(["$x^$", "<i>", "cat"]),
         pred_probs_=np.eye(3)[[2, 1, 2, 0, 2]],
+        task_=SimpleNamespace(kind="classes"),
         noise_rate_=0.425,
+        noise_rate_range_=(0.4, 0.46),
+        accuracy_=0.77,
+        review_=SimpleNamespace(checked=0),
+        next_to_review=lambda n: np.array([4, 0]),
+        subgroups_=None,
         transition_matrix_=np.array([[1, 0, 0], [0, 0.6, 0.4], [0, 0.25, 0.75]]),
         annotator_quality_=pd.Series({"first": 0.9, "second": 0.6}),
         history_=[{"step": step, "seconds": step / 10, "classifier": 1 / step, "critic": 0.0} for step in (1, 2, 4)],
@@ -48,9 +56,43 @@ def test_displays_draw_the_models_numbers(model):
     assert draw(plots.LabelIssuesDisplay).counts_.sum(axis=1).tolist() == [2, 4]
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_report_in_a_browser(model, tmp_path):
+@pytest.fixture(scope="module")
+def browser():
     playwright = pytest.importorskip("playwright.sync_api")
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def page(browser):
+    """A page that may load nothing but reports, and raise no error."""
+    page, requests, errors = browser.new_page(), [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("pageerror", lambda error: errors.append(error))
+    yield page
+    page.close()
+    assert not errors
+    assert all(url.startswith(("data:", "blob:")) or url.endswith("report.html") for url in requests)
+
+
+def column(page, number):
+    return page.locator(f"#queue tbody tr:visible td:nth-child({number})").all_inner_texts()
+
+
+def download(page, path):
+    with page.expect_download() as started:
+        page.click("#download")
+    started.value.save_as(path)
+    return read(path)
+
+
+def read(path):
+    return pd.read_csv(path, dtype=str, keep_default_na=False)
+
+
+def test_report_in_a_browser(model, page, tmp_path):
     plots.write_report(
         model,
         tmp_path / "report.html",
@@ -60,34 +102,78 @@ def test_report_in_a_browser(model, tmp_path):
         scores=Scores("the given labels", 200, {"robustgen": 0.8, "plain": 0.75}),
         certificates=[Certificate("error rate", 0.25, "the given labels", delta=0.05, assumptions=("rows are new",))],
         notes=[MARKUP],
+        faults=[MARKUP],
     )
-    with playwright.sync_playwright() as driver:
-        page, requests, errors = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page(), [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        page.goto((tmp_path / "report.html").as_uri())
+    page.goto((tmp_path / "report.html").as_uri())
+    assert page.locator(".big").all_inner_texts() == ["40% to 46%", "2", "80.0%"]
+    quality = page.inner_text("#model")
+    for part in ["50.0%", "77.0%", "+5.0 points", "25.0%, with 95% confidence", "rows are new"]:
+        assert part in quality
+    assert page.locator("#matrix tr:last-child td").all_inner_texts() == ["0%", "25%", "75%"]
+    assert page.locator("#by-class td:nth-child(3)").all_inner_texts() == ["90.0%", "40.0%", "0.0%"]
+    assert page.locator("polyline").first.get_attribute("points") == "0.000,0.000 0.333,0.667 1.000,1.000"
+    assert column(page, 1) == ["4", "3", "2", "5"]
+    assert column(page, 4) == ["cat", "<i>", "$x^$", "cat"]
+    assert column(page, 7)[:2] == ["=1+1", MARKUP]
+    page.click("#queue tbody tr:nth-child(2) td")
+    assert MARKUP in page.inner_text("#nearest tbody")
+    assert page.title() == f"Label report for {MARKUP}"
+    assert page.locator("#review b, #faults b, i").count() == 0
+    assert page.evaluate("[...document.querySelectorAll('#queue img')].map(image => image.naturalWidth)") == [8] * 5
+    page.click("th >> text=size")
+    assert column(page, 8) == ["-10.0", "-2.5", "9.0", "10.0"]
+    page.click("th >> text=size")
+    assert column(page, 1) == ["2", "3", "4", "5"]
+    page.fill("#filter", "BOLD")
+    assert column(page, 1) == ["3"]
+    page.fill("#filter", "")
+    page.click("button[data-list=teaching]")
+    assert column(page, 1) == ["6", "2"]
+    page.keyboard.type("yn")  # The first has no label to confirm.
+    assert download(page, tmp_path / "c.csv").to_numpy().tolist() == [["6", "", "cat", "4"]]
+    page.set_viewport_size({"width": 380, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
 
-        def column(number):
-            return page.locator(f"#queue tbody tr:visible td:nth-child({number})").all_inner_texts()
 
-        assert page.locator(".big").all_inner_texts() == ["42.5%", "2", "80.0%"]
-        quality = page.inner_text("#model")
-        assert all(part in quality for part in ["50.0%", "+5.0 points", "25.0%, with 95% confidence", "rows are new"])
-        assert page.locator("#matrix tr:last-child td").all_inner_texts() == ["0%", "25%", "75%"]
-        assert page.locator("#by-class td:nth-child(3)").all_inner_texts() == ["90.0%", "40.0%", "0.0%"]
-        assert page.locator("polyline").first.get_attribute("points") == "0.000,0.000 0.333,0.667 1.000,1.000"
-        assert column(1) == ["4", "3", "2", "5"]
-        assert column(6)[:2] == ["=1+1", MARKUP]
-        assert page.title() == f"Label report for {MARKUP}"
-        assert page.locator("#queue b, i").count() == 0
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [8] * 4
-        page.click("th >> text=size")
-        assert column(7) == ["-10.0", "-2.5", "9.0", "10.0"]
-        page.click("th >> text=size")
-        assert column(1) == ["2", "3", "4", "5"]
-        page.fill("#filter", "BOLD")
-        assert column(1) == ["3"]
-        page.set_viewport_size({"width": 380, "height": 700})
-        assert page.evaluate("document.documentElement.scrollWidth") <= 380
-    assert not errors
-    assert len([url for url in requests if not url.startswith("data:")]) == 1
+def test_labels_are_checked_in_the_page_and_reach_the_next_fit(page, tmp_path, monkeypatch):
+    def fit(*options):
+        main(["fit", "t.csv", "--label", "y", "--steps", "60", "--overwrite", *options])
+        page.goto((tmp_path / "run/report.html").as_uri())
+        page.click("button[data-list=doubtful]")
+        return [int(row) - 2 for row in column(page, 1)]
+
+    monkeypatch.chdir(tmp_path)
+    names, codes = np.array(["007", "=1+1", 'a, "b"']), np.arange(150) % 3
+    given = (codes + (np.arange(150) % 10 == 0)) % 3
+    sizes = np.random.default_rng(0).normal(9 * codes).round(4)
+    table = pd.DataFrame({"size": sizes, "note": "@" + names[codes], "y": names[given]})
+    table.to_csv("t.csv", index=False)
+    rows = fit()
+    assert sorted(rows[:15]) == list(range(0, 150, 10))
+    assert column(page, 3)[:15] == list(names[codes[rows[:15]]])
+
+    page.locator("#queue .take").first.click()
+    page.keyboard.type("ynkun" + "3")  # Confirm, take the other, go back, unmark, take it again, the third class.
+    page.keyboard.type("emouse\n")
+    assert page.inner_text("#progress").startswith("4 checked")  # No class is called that.
+    page.locator("#queue input").nth(4).fill(" 007")
+    page.keyboard.press("Enter")
+    marks = [names[codes[rows[0]]], names[given[rows[1]]], names[codes[rows[2]]], names[2], names[0]]
+    expected = dict(zip(sizes[rows[:5]], marks, strict=True))
+    page.reload()
+    assert page.locator("#queue tr.marked").count() == 5
+    saved = download(page, tmp_path / "corrections.csv")
+    assert not saved.map(lambda cell: cell.startswith(("=", "@"))).any(axis=None)
+
+    def corrected(lines):
+        lines = lines[lines["corrected"] != ""]
+        return dict(zip(lines["size"].astype(float), lines["corrected"].str.lstrip("'"), strict=True))
+
+    table = table.sort_values(["y", "size"])
+    table.to_csv("t.csv", index=False)
+    rows = fit("--corrections", "corrections.csv")
+    assert corrected(read("run/label_issues.csv")) == corrected(saved) == expected
+    assert not set(table["size"].iloc[rows]) & set(expected)  # Checked rows are not offered again.
+    page.keyboard.press("y")
+    expected[table["size"].iloc[rows[0]]] = table["y"].iloc[rows[0]]
+    assert corrected(download(page, tmp_path / "more.csv")) == expected

@@ -99,5 +99,6 @@ def run(config: Config, folder: Path) -> None:
     findings.tell_noise()
     findings.score(config.compare)
     findings.certify(config.certify, folder)
-    findings.write_report(folder, config.data.path.name if config.data.path else str(config.data.name), lines)
+    title = config.data.path.name if config.data.path else str(config.data.name)
+    findings.write_report(folder, title, pd.concat([lines.iloc[kept], lines.drop(index=kept)]))
     write_metrics(folder, [*model.history_, {"seconds": seconds, **findings.figures}])

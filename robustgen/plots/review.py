@@ -1,0 +1,116 @@
+"""The part of the report in which labels are checked: which rows it offers, and what it shows of each."""
+
+import base64
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from robustgen.data.datasets import Items
+
+MAX_QUEUE, MAX_COLUMNS, MAX_LETTERS = 500, 30, 3000
+MIN_QUEUE = 20  # With fewer flags, the next most doubtful rows still show what the queue is for.
+NEIGHBOURS = 3
+TAG_MARK = ";"
+
+
+def spelled(label: object) -> str:
+    """A class, a number or a list of tags as it is written in a cell. No label is an empty cell."""
+    if isinstance(label, list | tuple):
+        return TAG_MARK.join(map(str, label)) or "[]"
+    if pd.isna(label):
+        return ""
+    return f"{label:.15g}" if isinstance(label, float) else str(label)
+
+
+@dataclass(frozen=True)
+class Review:
+    """The rows that a report offers for checking.
+
+    Attributes
+    ----------
+    issues : the model's ``label_issues_``, indexed by position
+    content, images : what to show of each training row
+    sheet : the lines of a corrections file: the training rows in their order, then any others
+    teaching : positions of the rows from which a refit would learn most, in the order to check them
+    """
+
+    issues: pd.DataFrame
+    content: pd.DataFrame
+    images: Any
+    sheet: pd.DataFrame
+    teaching: np.ndarray
+
+    @property
+    def open(self) -> pd.DataFrame:
+        """The issues of the rows that have a label which nobody has checked."""
+        return self.issues[self.issues["given"].notna() & self.sheet["corrected"].isna().to_numpy()[: len(self.issues)]]
+
+    @property
+    def doubtful(self) -> np.ndarray:
+        """The positions of the most doubtful rows, in order."""
+        size = np.clip(self.open["flagged"].sum(), MIN_QUEUE, MAX_QUEUE)
+        return self.open.sort_values(["flagged", "p_wrong"], ascending=False).index[:size].to_numpy()
+
+    @property
+    def offered(self) -> np.ndarray:
+        """The positions of the rows in either list."""
+        return pd.unique(np.r_[self.doubtful, self.teaching]).astype(int)
+
+    def rows(self, nearest: np.ndarray) -> dict[int, dict[str, Any]]:
+        """What is shown of the `offered` rows and of those `nearest` to each, by position."""
+        positions = pd.unique(np.r_[self.offered, nearest.ravel()]).astype(int)
+        cells = self.content.iloc[positions, :MAX_COLUMNS].astype(object)
+        cells, issues = cells.where(cells.notna(), "").to_numpy(), self.issues.iloc[positions].to_dict("records")
+        near, rows = dict(zip(self.offered.tolist(), nearest.tolist(), strict=True)), {}
+        for position, shown, issue in zip(positions.tolist(), cells, issues, strict=True):
+            other = issue.get("alternative", issue["suggested"])
+            rows[position] = {
+                "name": str(self.content.index[position]),
+                "given": spelled(issue["given"]),
+                "checked": spelled(self.sheet["corrected"].iloc[position]),
+                "other": f"{other:.6g}" if "alternative" not in issue and isinstance(other, float) else spelled(other),
+                "p_wrong": round(float(np.nan_to_num(issue["p_wrong"])), 4),
+                "flagged": bool(issue["flagged"]),
+                "unfamiliar": bool(issue.get("unfamiliar")),
+                "near": near.get(position, []),
+                "cells": [_clipped(str(cell)) for cell in shown],
+                "picture": None if self.images is None else _thumbnail(self.images[position]),
+            }
+        return rows
+
+    def download(self) -> dict[str, Any]:
+        """What the page needs to write a corrections file, which also holds the corrections made before."""
+        positions = np.union1d(self.offered, np.flatnonzero(self.sheet["corrected"].notna()))
+        lines = self.sheet.iloc[positions].astype(object).map(spelled)
+        n_own = self.sheet.columns.get_loc("corrected") + 2  # Up to the fingerprint or the position.
+        # The data's cells only help to find a row that was edited, which is not worth a page of long texts.
+        short = lines.map(len).max().fillna(0) <= MAX_LETTERS
+        lines = lines.loc[:, short.to_numpy() | (np.arange(len(short)) < n_own)]
+        # Marks in the browser belong to these rows and labels, whichever fit or hold-out the page is of.
+        identity = self.sheet.iloc[:, :n_own].drop(columns="corrected").astype(str)
+        return {
+            "data": f"{pd.util.hash_pandas_object(identity, index=False).to_numpy().sum():x}",
+            "headings": [str(name) for name in lines],
+            "own": n_own,
+            "lines": dict(zip(positions.tolist(), lines.to_numpy().tolist(), strict=True)),
+        }
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= MAX_LETTERS else f"{text[: MAX_LETTERS // 2]} […] {text[-MAX_LETTERS // 2 :]}"
+
+
+def _thumbnail(image: Any) -> str:
+    pixels = Items([image])[0]
+    pixels = np.moveaxis(pixels, 0, -1) if pixels.ndim == 3 and pixels.shape[0] <= min(4, pixels.shape[2]) else pixels
+    if pixels.dtype != np.uint8:
+        pixels = pixels.astype(float) - pixels.min()
+        pixels = (255 * pixels / (pixels.max() or 1)).astype(np.uint8)
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).convert("RGB")
+    image.thumbnail((96, 96))
+    image.save(buffer := io.BytesIO(), "JPEG", quality=85)
+    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()

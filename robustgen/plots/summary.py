@@ -1,0 +1,93 @@
+"""The headline findings of a fit, in the words that the report and the command line share."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from robustgen.estimators.robust import RobustEstimator
+
+WIDE = 0.1  # A range of noise any wider leaves open whether the labels are worth mending.
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Scores on `n_rows` rows that no model was trained on, robustgen's first, and the labels they refer to.
+
+    A score is the share of rows predicted right or, where the labels are numbers, the mean absolute error.
+    """
+
+    against: str
+    n_rows: int
+    accuracy: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a fit says of its labels and of itself. All of it is an estimate.
+
+    Attributes
+    ----------
+    rate, low, high : the share of wrong labels, and its 90% range
+    known : False if the features say nothing about the labels
+    checks : what the checked labels showed, as sentences
+    accuracy, agreement : of a model of classes: with the true labels, and out of sample with the given ones
+    """
+
+    kind: str
+    rate: float
+    low: float
+    high: float
+    known: bool
+    checks: list[str]
+    accuracy: float | None = None
+    agreement: float | None = None
+
+    @classmethod
+    def of(cls, model: "RobustEstimator") -> Self:
+        """Summarise a model that was fitted in this process, as a saved one has no review queue."""
+        known, checks = not model.label_issues_["unfamiliar"].all(), _checks(model)
+        noise = model.task_.kind, float(model.noise_rate_), *model.noise_rate_range_, known or bool(checks), checks
+        if model.task_.kind != "classes":
+            return cls(*noise)
+        given = model.label_issues_["given"]
+        predicted = model.classes_[np.asarray(model.pred_probs_).argmax(1)]
+        agreement = float(np.mean(predicted[given.notna()] == given.dropna().to_numpy(object)))
+        return cls(*noise, getattr(model, "accuracy_", None), agreement)
+
+    @property
+    def noun(self) -> str:
+        """What a row's label is called."""
+        return "value" if self.kind == "numbers" else "label"
+
+    @property
+    def wide(self) -> bool:
+        """Whether the range is too wide to act on."""
+        return self.high - self.low > WIDE
+
+    @property
+    def span(self) -> str:
+        """The range, to as many digits as its width supports."""
+        digits = 0 if self.high - self.low > 0.03 else 1
+        low, high = (f"{share:.{digits}%}" for share in (self.low, self.high))
+        return low if low == high else f"{low} to {high}"
+
+    @property
+    def advice(self) -> str:
+        """What to do about a wide range."""
+        if not self.wide:
+            return ""
+        cause = "The checks so far leave" if self.checks else f"{self.noun.capitalize()}s alone leave"
+        return f"{cause} this range wide. Checking {'more rows' if self.checks else 'a sample'} would settle it."
+
+
+def _checks(model: "RobustEstimator") -> list[str]:
+    review = getattr(model, "review_", None)
+    if review is None or not review.checked:
+        return []
+    return [
+        f"Of {review.checked:,} checked rows, {review.found:,} were wrong ({review.hit_rate:.0%}).",
+        f"About {review.remaining:,.0f} wrong ones probably remain.",
+        "More checking is still worth it." if review.worthwhile else "More checking is no longer worth much.",
+    ]
