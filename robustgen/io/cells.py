@@ -4,19 +4,20 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import compress
 from math import isnan
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from safetensors import SafetensorError, safe_open
 
 from robustgen.core.words import few, fold
 from robustgen.data import spelling
 from robustgen.data.gaps import MISSING, no_vote
 from robustgen.data.kinds import FORMAT_1, IGNORED, SPELLINGS, ColumnType, Survey, read_text, survey
 from robustgen.io.grids import Table, as_text
+from robustgen.io.header import read_header
 
 _OPTIONS = {"number": "--decimal", "date": "--dates"}
 _FEW_WORDS = 3  # A column that had words among its numbers in training may have only those in a short file.
@@ -37,22 +38,14 @@ def known_types(model: Any) -> Types:
 
 
 def needed_columns(model_file: Path) -> list[str]:
-    """The named columns that a saved model needs, from its header alone. Empty if that does not tell."""
-
-    def fields(node: Any) -> dict[str, Any]:
-        return dict(node["object"][1]["dict"])
-
-    with suppress(SafetensorError, OSError, LookupError, TypeError, ValueError):  # Loading it will name the fault.
-        with safe_open(model_file / "model.safetensors" if model_file.is_dir() else model_file, "np") as file:
-            model = fields(json.loads(file.metadata()["robustgen"])["model"])
-        names = model["feature_names_in_"]["array"][2]
-        if "encoder_" not in model:
-            return names
-        encoder = fields(model["encoder_"])
-        if "schema" in encoder:
-            return [name for name, needed in zip(names, fields(encoder["schema"])["needed"], strict=True) if needed]
-        return [name for name, note in zip(names, encoder["notes"], strict=True) if not note.startswith(IGNORED)]
-    return []
+    """The named columns that a saved model needs, from its header alone. Empty if it has none."""
+    header = read_header(model_file)
+    names, encoder = header.get("feature_names_in_") or [], header.get("encoder_") or {}
+    if "schema" in encoder:
+        return list(compress(names, encoder["schema"]["needed"]))
+    if "notes" in encoder:  # Format 1.
+        return list(compress(names, (not note.startswith(IGNORED) for note in encoder["notes"])))
+    return names
 
 
 def typed(

@@ -3,6 +3,7 @@
 import datetime
 import pickle
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,9 @@ from torch.utils.data import Subset, TensorDataset
 from robustgen.core.stored import storable
 from robustgen.data import rows
 from robustgen.data.encoding import fit_encoder
+from robustgen.io.cells import known_types, needed_columns, typed
 from robustgen.io.models import Saveable, load
+from robustgen.io.tables import Table
 
 
 def encode(X, **options):
@@ -236,10 +239,10 @@ def test_identifiers_have_no_effect_but_distinct_measurements_stay():
 def test_numbers_and_dates_written_as_text_are_read():
     values = normal()[:, 0]
     days = [datetime.date(2020, 1, 1) + datetime.timedelta(i) for i in range(300)]
-    typed = pd.DataFrame({"x": [np.nan, *values[1:]], "day": [None, *days[1:]]})
+    stored = pd.DataFrame({"x": [np.nan, *values[1:]], "day": [None, *days[1:]]})
     written = pd.DataFrame({"x": ["?", *map(str, values[1:])], "day": ["never", *map(str, days[1:])]})
-    assert_close(encode(written), encode(typed))
-    assert_close(encode(typed.assign(day=pd.PeriodIndex(typed["day"], freq="D"))), encode(typed))
+    assert_close(encode(written), encode(stored))
+    assert_close(encode(stored.assign(day=pd.PeriodIndex(stored["day"], freq="D"))), encode(stored))
 
 
 @pytest.mark.parametrize(
@@ -293,7 +296,7 @@ def test_text_is_learnable_alone_and_in_a_table():
             encoder.inverse(torch.tensor(Z))
 
 
-@storable("encoder-holder", "encoder_")
+@storable("encoder-holder", "encoder_", optional="feature_names_in_")
 class EncoderHolder(Saveable, Encoded):
     pass
 
@@ -306,3 +309,22 @@ def test_a_stored_encoder_works_and_holds_no_rows(tmp_path):
         holder.save(tmp_path / "model")
         assert torch.equal(load(tmp_path / "model").encoder_.transform(X), encoder.transform(X))
     assert b"person" not in pickle.dumps(encoder) and b"superb" not in pickle.dumps(encoder)
+
+
+def test_a_saved_model_knows_its_columns_and_how_their_file_wrote_them(tmp_path):
+    cells = pd.DataFrame({"id": ["a1", "a2", "a3", "a4"], "mass": ["1,5 kg", "900 g", "2 kg", "3 kg"], "same": "x"})
+    frame, types = typed(Table("t.csv", cells), cells)
+    holder = EncoderHolder()
+    holder.encoder_, holder.feature_names_in_ = fit_encoder(frame), cells.columns.to_numpy(object)
+    holder.encoder_.remember(types)
+    holder.save(tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert needed_columns(tmp_path / "model") == ["mass"] and known_types(loaded) == {"mass": types["mass"]}
+    assert torch.equal(loaded.encoder_.transform(cells[["mass"]]), holder.encoder_.transform(frame))
+    old = Path(__file__).parents[1] / "io/format1/frame.safetensors"
+    assert (
+        needed_columns(old)
+        == [*known_types(load(old))]
+        == ["size", "count", "flag", "colour", "when", "typed", "price"]
+    )
+    assert known_types(load(old))["price"].kind == "text"
