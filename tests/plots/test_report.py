@@ -115,7 +115,7 @@ def test_report_in_a_browser(model, page, tmp_path):
     assert column(page, 1) == ["4", "3", "2", "5"]
     assert column(page, 4) == ["cat", "<i>", "$x^$", "cat"]
     assert column(page, 7)[:2] == ["=1+1", MARKUP]
-    page.click("#queue tbody tr:nth-child(2) td")
+    page.locator("#queue tbody tr:visible").nth(1).locator("td").first.click()
     assert MARKUP in page.inner_text("#nearest tbody")
     assert page.title() == f"Label report for {MARKUP}"
     assert page.locator("#review b, #faults b, i").count() == 0
