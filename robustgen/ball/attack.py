@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robustgen.ball.scored import Scored, row_losses, row_norms
+from robustgen.ball.scored import Score, Scored, row_losses, row_norms
 from robustgen.core.arrays import as_array
 
 
-def _deficit(logits: Tensor, codes: Tensor) -> Tensor:
+def deficit(logits: Tensor, codes: Tensor) -> Tensor:
     """The best other logit minus the label's own. Its gradient does not fade with confidence, as the loss's does."""
     own = codes[:, None]
     return logits.scatter(1, own, -torch.inf).amax(1) - logits.gather(1, own)[:, 0]
@@ -25,7 +25,7 @@ def ascent(scored: Scored, n_steps: int = 8) -> tuple[np.ndarray, np.ndarray]:
     for start, codes in scored.batches():
         x, path = start, []
         for step in range(1 + n_steps):
-            logits, _, gradient = scored.gradient(_deficit, x, codes)
+            logits, _, gradient = scored.gradient(deficit, x, codes)
             moved = row_norms(x.cpu().double() - start.cpu()).flatten()
             path.append(torch.stack([row_losses(logits.cpu().double(), codes.cpu()), moved]))
             if step == 0:  # The first step takes about one nat off the row's margin.
@@ -43,14 +43,26 @@ def boundary_distances(scored: Scored, n_steps: int = 12) -> np.ndarray:
         x, distances = start.clone(), torch.full_like(codes, torch.inf, dtype=start.dtype)
         active = torch.arange(len(x), device=x.device)
         for step in range(n_steps):
-            _, deficit, gradient = scored.gradient(_deficit, x[active], codes[active])
-            wrong = deficit >= 0
+            _, behind, gradient = scored.gradient(deficit, x[active], codes[active])
+            wrong = behind >= 0
             distances[active[wrong]] = row_norms(x[active] - start[active]).flatten()[wrong]
             slope = row_norms(gradient).clamp_min(1e-12)
             overshoot = 1 + 0.01 * 2**step  # Newton steps alone can approach the boundary without crossing it.
-            x[active] = advance(x[active], gradient, -overshoot * deficit.view_as(slope) / slope)
+            x[active] = advance(x[active], gradient, -overshoot * behind.view_as(slope) / slope)
             active = active[~wrong]
             if not len(active):
                 break
         found.append(as_array(distances))
     return np.concatenate(found)
+
+
+def in_box(
+    scored: Scored, score: Score, x: Tensor, codes: Tensor, low: Tensor, high: Tensor, n_steps: int = 10
+) -> Tensor:
+    """The highest `score` found for each row between two corners, in steps that shrink from the box's full width."""
+    best = score(scored.forward(x), codes)
+    for step in range(n_steps):
+        gradient = scored.gradient(deficit, x, codes)[2]
+        x = (x + gradient.sign() * (high - low) / (1 + step)).clamp(low, high)
+        best = torch.maximum(best, score(scored.forward(x), codes))
+    return best

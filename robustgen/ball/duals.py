@@ -1,7 +1,6 @@
 """The worst cases in closed form, and the confidence limit that carries them from a sample to its population."""
 
 import math
-from typing import Any
 
 import numpy as np
 from scipy import optimize, special
@@ -32,8 +31,20 @@ def kl_bound(mean: float, n: int, delta: float) -> float:
     return 1.0 if mean >= top or excess(top) <= 0 else optimize.brentq(excess, mean, top, xtol=1e-14)
 
 
+def count_bound(wrong: np.ndarray, delta: float) -> float:
+    """The Clopper-Pearson upper limit for the chance of an event, from whether it happened in independent trials."""
+    check_delta(delta)
+    right = len(wrong) - wrong.sum()
+    return float(special.betainccinv(wrong.sum() + 1, right, delta)) if right else 1.0
+
+
 def worst_loss(
-    losses: np.ndarray, flip_gains: np.ndarray, slope: float, radius: float, label_cost: float, weights: Any = None
+    losses: np.ndarray,
+    flip_gains: np.ndarray,
+    slope: float,
+    radius: float,
+    label_cost: float,
+    weights: np.ndarray | None = None,
 ) -> tuple[float, float]:
     """``min over λ ≥ slope of λ·radius + mean(loss + (flip_gain − λ·label_cost)₊)``, and that λ."""
     if radius == 0 or label_cost == math.inf:

@@ -17,6 +17,8 @@ from robustgen.core.arrays import as_array, class_codes, label_array
 from robustgen.core.model import Selected
 from robustgen.networks.layers import Layer, layers, members
 
+Score = Callable[[Tensor, Tensor], Tensor]  # Of each row, from its logits and its class number.
+
 
 class Scored:
     """A frozen copy of a model's network, with rows in its input space and labels as class numbers.
@@ -115,12 +117,16 @@ class Scored:
     def forward(self, x: Tensor) -> Tensor:
         return _two_sided(self.network(x.clone()))  # The first layer may work in place.
 
+    def placed(self, values: Tensor) -> Tensor:
+        """`values` in the network's precision and on its device."""
+        return values.to(self.dtype).to(self.device)
+
     def inputs(self) -> Iterator[Tensor]:
         size = min(2048, 1 + 2**18 // math.prod(self.shape))
         for start in range(0, self.n_rows, size):
             part = self.rows[start : start + size]
             part = part.toarray() if sparse.issparse(part) else part
-            yield torch.tensor(as_array(part), dtype=self.dtype).to(self.device)
+            yield self.placed(torch.tensor(as_array(part)))
 
     def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         start = 0
@@ -128,9 +134,7 @@ class Scored:
             yield x, torch.tensor(self.codes[start : start + len(x)], device=self.device)
             start += len(x)
 
-    def gradient(
-        self, score: Callable[[Tensor, Tensor], Tensor], x: Tensor, codes: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    def gradient(self, score: Score, x: Tensor, codes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The logits at `x`, each row's ``score(logits, codes)`` and its gradient in that row."""
         with torch.enable_grad():
             x = x.detach().requires_grad_()

@@ -1,29 +1,69 @@
 """Certificates for the worst loss and error of a model inside a ball."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from robustgen.ball import attack, duals
 from robustgen.ball.overlap import INDEPENDENT, UNSEEN, HoldOut
-from robustgen.ball.scored import Scored
+from robustgen.ball.relaxation import Relaxation
+from robustgen.ball.scored import Scored, row_norms
+from robustgen.core.arrays import as_array
 from robustgen.core.certificate import Certificate
 from robustgen.networks.lipschitz import margin_slopes
 
+EXACT = "Exact: the model is linear."
 _INSIDE = "any distribution within the Wasserstein ball around {}, with the labels as given"
-_EXACT = "Exact: the model is linear."
 
 
-class Adversary:
+class Exposed:
+    """A model and those of its rows that have a label: what the worst cases over a ball and over a box share."""
+
+    def __init__(self, model: Any, X: Any, y: Any) -> None:
+        self.model, self.X, everything = model, X, Scored(model, X, y)
+        self.labelled = ~pd.isna(everything.labels)
+        if not self.labelled.any():
+            raise ValueError("No row has a label.")
+        self.scored = everything if self.labelled.all() else everything.only(self.labelled)
+
+    @cached_property
+    def slopes(self) -> np.ndarray:
+        """At least the Lipschitz constant of each difference of two logits."""
+        return margin_slopes(self.scored.chains, self.scored.logits.shape[1]).numpy()
+
+    @cached_property
+    def relaxation(self) -> Relaxation | None:
+        return Relaxation.of(self.scored)
+
+    def of_loss(self, bound: Certificate) -> Certificate:
+        """`bound` with what is assumed of a model's probabilities."""
+        scored = self.scored
+        note = scored.loss_note or bound.note
+        return replace(bound, assumptions=scored.loss_assumptions, estimate=not scored.is_softmax, note=note)
+
+    def of_population(self, bound: Certificate, limit: Callable[[np.ndarray], float], delta: float) -> Certificate:
+        """`bound` for the population of the rows, where `limit` gives it from those in a mask."""
+        codes = np.full(len(self.labelled), -1)
+        codes[self.labelled] = self.scored.codes
+        holdout = HoldOut(self.model, self.X, codes, self.labelled)
+        estimate, notes = holdout.doubts()
+        own = holdout.originals == np.arange(self.scored.n_rows)
+        value = max(limit(own), limit(np.ones_like(own)))
+        bound = replace(bound, value=value, vacuous=value >= 1, delta=delta, assumptions=(INDEPENDENT, UNSEEN))
+        return replace(bound, estimate=estimate, note=" ".join(notes))
+
+
+class Adversary(Exposed):
     """Measures a model on its rows once, and then answers `WassersteinBall`'s two questions for any radius."""
 
     def __init__(self, model: Any, X: Any, y: Any, label_cost: float, attack: bool = True) -> None:
-        self.given, self.scored = (model, X, y), Scored(model, X, y)
+        super().__init__(model, X, y)
         self.label_cost, self.attack = label_cost, attack
-        self.slopes = margin_slopes(self.scored.chains, self.scored.logits.shape[1]).numpy()
 
     def loss(self, radius: float) -> Certificate:
         losses, logits = self.scored.losses, self.scored.logits
@@ -32,7 +72,7 @@ class Adversary:
         lower = None
         note = "This is above the loss of a uniform guess." if value > math.log(logits.shape[1]) else ""
         if self.scored.is_linear:
-            lower, note = value, _EXACT
+            lower, note = value, EXACT
         elif self.attack:
             values, costs = self._ascent
             if self.label_cost < math.inf:
@@ -40,31 +80,48 @@ class Adversary:
                 costs = np.column_stack([costs, np.full(len(losses), self.label_cost)])
             lower = duals.best_mixture(values, costs, radius)
         bound = self._result("cross-entropy", value, radius, losses.mean(), multiplier=multiplier)
-        return replace(bound, lower=lower, note=note, assumptions=self.scored.loss_assumptions)
+        return self.of_loss(replace(bound, lower=lower, note=note))
 
     def error(self, radius: float, delta: float | None = None) -> Certificate:
-        costs, lower = self._error_costs, None
-        value = duals.worst_error(costs, radius) if delta is None else duals.population_error(costs, radius, delta)
-        note = "Try a smaller radius, or a LipschitzClassifier, whose bound is nearly tight." if value >= 1 else ""
-        bound = replace(self._result("error rate", value, radius, np.mean(costs == 0)), vacuous=value >= 1)
+        costs = np.minimum(self._proved_distances if radius else self._lipschitz_distances, self.label_cost)
+        bound = self._result("error rate", duals.worst_error(costs, radius), radius, np.mean(costs == 0))
         if delta is not None:
-            leaked, notes = HoldOut(*self.given[:2], self.scored.codes, np.ones(len(costs), bool)).doubts()
-            overlap = " ".join(notes)
-            bound = replace(bound, distribution=_INSIDE.format("the population of the rows"), delta=delta)
-            return replace(bound, assumptions=(INDEPENDENT, UNSEEN), estimate=leaked, note=f"{overlap} {note}".strip())
-        if self.scored.is_linear:
-            lower, note = value, _EXACT
+            bound = replace(bound, distribution=_INSIDE.format("the population of the rows"))
+            bound = self.of_population(bound, lambda rows: duals.population_error(costs[rows], radius, delta), delta)
+        elif self.scored.is_linear:
+            return replace(bound, lower=bound.value, vacuous=bound.value >= 1, note=EXACT)
         elif self.attack:
-            lower = duals.worst_error(np.minimum(self._boundary_distances, self.label_cost), radius)
-        return replace(bound, lower=lower, note=note)
+            bound = replace(bound, lower=self.attacked_error(radius))
+        if bound.value < 1:
+            return bound
+        hint = "Try a smaller radius, or a LipschitzClassifier, whose bound is nearly tight."
+        return replace(bound, vacuous=True, note=f"{bound.note} {hint}".strip())
+
+    def attacked_error(self, radius: float) -> float:
+        """The error that an attack reaches. It is quick, and only an estimate from below of the worst case."""
+        return duals.worst_error(np.minimum(self._boundary_distances, self.label_cost), radius)
 
     @cached_property
-    def _error_costs(self) -> np.ndarray:
-        """At most the cost of making each row wrong. A tie counts as wrong."""
+    def _lipschitz_distances(self) -> np.ndarray:
+        """At most each row's distance from being wrong. A tie counts as wrong."""
         margins = self.scored.margins
         with np.errstate(divide="ignore", invalid="ignore"):
-            distances = np.where(margins > 0, margins / self.slopes[self.scored.codes], 0.0).min(1)
-        return np.minimum(distances, self.label_cost)
+            return np.where(margins > 0, margins / self.slopes[self.scored.codes], 0.0).min(1)
+
+    @cached_property
+    def _proved_distances(self) -> np.ndarray:
+        """The same, but larger where a relaxation proves more."""
+        distances = self._lipschitz_distances.copy()
+        open_ = (distances > 0) & (distances < self.label_cost)
+        if self.scored.is_linear or self.relaxation is None or not open_.any():
+            return distances
+        part, found = self.scored.only(open_), []
+        for x, codes in part.batches():
+            _, deficit, gradient = part.gradient(attack.deficit, x, codes)
+            guess = -deficit / row_norms(gradient).flatten().clamp_min(1e-6)
+            found.append(as_array(self.relaxation.distances(x.flatten(1), codes, guess)))
+        distances[open_] = np.fmax(distances[open_], np.concatenate(found))
+        return distances
 
     @cached_property
     def _boundary_distances(self) -> np.ndarray:

@@ -6,8 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+from scipy import optimize
 
+from robustgen.ball.duals import count_bound
 from robustgen.ball.overlap import INDEPENDENT
 from robustgen.core.arrays import as_array, label_array
 
@@ -71,8 +72,7 @@ class Averaging:
         means, masses = self.means(losses), self.masses
         if np.ptp(masses) or not np.isin(means, (0, 1)).all():
             return betting_limit(means, masses, delta)
-        right = len(means) - means.sum()  # Clopper-Pearson is exact for a count.
-        return float(special.betainccinv(means.sum() + 1, right, delta)) if right else 1.0
+        return count_bound(means, delta)
 
     @property
     def name(self) -> str:

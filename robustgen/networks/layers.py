@@ -24,6 +24,7 @@ class Layer:
     at_zero: Tensor  # Its output for a zero input, which is b.
     row_norms: float | None = None  # The sum of the lengths of A's rows; None if the step has no weights.
     matrix: Tensor | None = None  # A itself, for a dense layer.
+    is_relu: bool = False
 
 
 class MaxMin(nn.Module):
@@ -142,7 +143,7 @@ def _measure(run: fx.Interpreter, node: fx.Node, source: fx.Node, name: str) -> 
         gain, rows = float(slopes.max()), float(slopes.sum())
     if gain is None:
         raise ValueError(f"Cannot bound the layer {name}: it has no proved Lipschitz constant here.")
-    return [Layer(gain, max(x.numel(), y.numel()), step(torch.zeros_like(x)).double(), rows)]
+    return [Layer(gain, max(x.numel(), y.numel()), step(torch.zeros_like(x)).double(), rows, is_relu=kind == "relu")]
 
 
 def _dense_layer(matrix: Tensor, bias: Tensor) -> Layer:

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from scipy.spatial.distance import jensenshannon
 
 from robustgen.ball import WassersteinBall
+from robustgen.ball.models import unwrap
+from robustgen.ball.tolerated import BoxAdversary, Tolerances
 from robustgen.core.certificate import Certificate
 from robustgen.distances import discrepancy
 from robustgen.plots.displays import _Display
@@ -41,20 +44,35 @@ class WorstCaseDisplay(_Display):
         label_cost: float = math.inf,
         quantity: str = "error",
         ax: Any = None,
+        tolerances: Tolerances | None = None,
     ) -> Self:
-        """Plot the worst-case ``"error"`` or ``"loss"`` around the rows, by default for radii from 0 to 0.2."""
+        """Plot the worst-case ``"error"`` or ``"loss"`` around the rows, by default for radii from 0 to 0.2.
+
+        With `tolerances`, which are by default those that the model was fitted with, `radii` are multiples of them,
+        from 0 to 2.
+        """
         if quantity not in ("error", "loss"):
             raise ValueError(f"quantity must be 'error' or 'loss', got {quantity!r}.")
-        balls = [WassersteinBall(r, label_cost) for r in (np.linspace(0, 0.2, 21) if radii is None else sorted(radii))]
-        worst = getattr(balls[0].adversary(model, X, y), quantity)
-        return cls([worst(ball.radius) for ball in balls]).plot(ax)
+        tolerances = tolerances or getattr(unwrap(model)[0], "tolerances", None)
+        if radii is None:
+            radii = np.linspace(0, 2, 9) if tolerances else np.linspace(0, 0.2, 21)
+        balls = [WassersteinBall(radius, label_cost) for radius in sorted(radii)]
+        if not tolerances:
+            worst = getattr(balls[0].adversary(model, X, y), quantity)
+            return cls([worst(ball.radius) for ball in balls]).plot(ax)
+        found = []
+        for ball in balls:
+            box = BoxAdversary(model, X, y, {name: ball.radius * amount for name, amount in tolerances.items()})
+            found.append(replace(getattr(box, quantity)(), radius=ball.radius, space="multiples of the tolerances"))
+        return cls(found).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on `ax`, or on a new figure."""
         first = self.certificates[0]
         ax = self._axes(ax, xlabel=f"Radius in {first.space}", ylabel=first.quantity.capitalize())
         radii, upper, lower = np.array([(c.radius, c.value, c.lower) for c in self.certificates], dtype=float).T
-        (self.upper_,) = ax.plot(radii, upper, label="Certified upper bound")
+        proved = not any(certificate.estimate for certificate in self.certificates)
+        (self.upper_,) = ax.plot(radii, upper, label=f"{'Certified' if proved else 'Estimated'} upper bound")
         (self.lower_,) = ax.plot(radii, lower, "--", color=self.upper_.get_color(), label="Reached by an attack")
         ax.fill_between(radii, lower, upper, alpha=0.15, color=self.upper_.get_color())
         ax.legend()

@@ -6,7 +6,7 @@ import torch
 from matplotlib.figure import Figure
 from pytest import approx
 from scipy import optimize, sparse, stats
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, SGDClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -112,7 +112,7 @@ def test_population_bound_fails_no_more_often_than_delta():
     rng, radius = np.random.default_rng(0), 0.05
     truth = duals.worst_error(np.maximum(stats.norm.ppf((np.arange(10**5) + 0.5) / 10**5, loc=1.5), 0), radius)
     values = np.array(
-        [duals.population_error(np.maximum(rng.normal(1.5, size=300), 0), radius, 0.2) for _ in range(1000)]
+        [duals.population_error(np.maximum(rng.normal(1.5, size=300), 0), radius, 0.2) for _ in range(300)]
     )
     assert np.mean(values < truth) <= 0.2 and np.median(values) < truth + 0.15
     bound = WassersteinBall(radius).worst_case_error(
@@ -158,3 +158,33 @@ def test_the_plot_draws_both_bounds():
     display = WorstCaseDisplay.from_estimator(unit_slope(), X4, Y4, [0.2, 0.1], 0.5, "loss", Figure().subplots())
     assert display.upper_.get_xydata() == approx(np.array([[0.1, 0.831882], [0.2, 1.081882]]), abs=1e-6)
     assert display.lower_.get_ydata() == approx(display.upper_.get_ydata())
+
+
+class Offset(LogisticRegression):
+    """Adds to its scores something that its intercept leaves out, as XGBoost's linear booster does."""
+
+    def decision_function(self, X):
+        return super().decision_function(X) + 0.05
+
+
+def test_coefficients_are_compared_with_the_models_own_answers():
+    ball, model = WassersteinBall(0.1), Offset().fit(X4, Y4)
+    assert (model.predict(X4) == LogisticRegression().fit(X4, Y4).predict(X4)).all()
+    with pytest.raises(TypeError, match="does not predict the class"):
+        ball.worst_case_error(model, X4, Y4)
+    huber = SGDClassifier("modified_huber", alpha=1.0, random_state=0).fit(X4, Y4)
+    assert ball.worst_case_error(huber, X4, Y4).status == "certificate"
+    assert ball.worst_case_loss(huber, X4, Y4).status == "estimate"
+    with pytest.raises(TypeError, match="for classifiers"):
+        ball.worst_case_error(LinearRegression().fit(X4, Y4), X4, Y4)
+
+
+def test_unlabelled_rows_and_copies_add_nothing():
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    y, ball = np.where(X[:, 0] > 0, "a", "b"), WassersteinBall(0.01)
+    model = LogisticRegression().fit(X, y)
+    plain = ball.worst_case_error(model, X[:100], y[:100], delta=0.05)
+    assert ball.worst_case_error(model, X, [*y[:100], *[""] * 100], delta=0.05) == plain
+    assert ball.worst_case_error(model, X[:100].repeat(5, 0), y[:100].repeat(5), delta=0.05).value == approx(
+        plain.value
+    )

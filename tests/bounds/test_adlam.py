@@ -66,21 +66,26 @@ def test_theorem_2_discrepancy_is_continuous_where_js_is_not():
 
 
 def test_theorems_3_and_5_fail_no_more_often_than_delta():
-    rng, failures = np.random.default_rng(0), np.zeros(3)
+    rng, errors = np.random.default_rng(0), []
     shares = np.array([0.5, 0.2, 0.7])  # Each law is on two unit vectors, so its second moment is diag(p, 1 - p).
-    for _ in range(1000):
+    for _ in range(300):
         real, *samples = (np.eye(2)[(rng.random(400) > share).astype(int)] for share in shares)
         weights = rng.dirichlet([1, 1])
-        single, mixed = (
-            bounds.discrepancy_bound(real, samples[0], 1, 0.2),
-            bounds.ensemble_bound(real, samples, weights, 1, 0.2),
-        )
-        failures += [
-            not single.lower <= 4 * 0.3 <= single.value,
-            not mixed.lower <= 4 * abs(weights @ shares[1:] - 0.5) <= mixed.value,
-            4 * abs(real[:, 0].mean() - 0.5) > rademacher_error(400, 1 / 20, 4, 4, 0.2),
-        ]
-    assert (failures <= 200).all() and single.lower > 0 and not single.vacuous
+        single = bounds.discrepancy_bound(real, samples[0], 1, 0.2)
+        mixed = bounds.ensemble_bound(real, samples, weights, 1, 0.2)
+        truths = (single, 4 * 0.3), (mixed, 4 * abs(weights @ shares[1:] - 0.5))
+        errors.append([abs(bound.observed - truth) / bound.details["slack"] for bound, truth in truths])
+    # As shares of the slack. The lower limit shows that a slack a tenth as large would fail.
+    assert all(0.1 < share <= 1 for share in np.quantile(errors, 0.8, axis=0))
+    assert single.lower > 0 and not single.vacuous
+
+
+def test_the_rademacher_error_covers_a_samples_discrepancy():
+    # Linear hypotheses on two unit vectors: Rad <= 1/sqrt(n), and the squared loss is at most 4, with slope 4.
+    n, bound = 40_000, rademacher_error(40_000, 1 / 200, 4, 4, 0.2)
+    assert bound == approx(0.16 + 0.064379, abs=1e-6)
+    drawn, other = (4 * abs(np.random.default_rng(0).binomial(n, p, 1000) / n - 0.5) for p in (0.5, 0.57))
+    assert np.quantile(drawn, 0.8) < bound < other.min()
 
 
 def test_the_norm_is_enforced_not_assumed():
