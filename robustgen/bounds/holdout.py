@@ -1,7 +1,8 @@
 """Error bounds from rows that the model has never seen."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -10,8 +11,23 @@ from robustgen.ball.duals import check_delta
 from robustgen.ball.overlap import UNSEEN, HoldOut
 from robustgen.bounds.assumptions import Evidence, Noise, SymmetricNoise
 from robustgen.bounds.averaging import Averaging
-from robustgen.bounds.outcomes import Outcomes, outcomes
+from robustgen.bounds.outcomes import outcomes
 from robustgen.core.certificate import Certificate
+
+
+class _Wording(NamedTuple):
+    """Which labels a bound is about, and which were scored."""
+
+    labels: str
+    law: str
+    note: str
+
+
+_GIVEN = _Wording(
+    "the given labels", "given (noisy)", "Nothing is assumed about the noise, so this is not a bound on clean error."
+)
+_INFERRED = _Wording("clean labels", "clean", "The observed error is against the given labels.")
+_CHECKED = _Wording("clean labels", "clean", "The observed error is against the checked labels.")
 
 
 def certify(
@@ -60,11 +76,8 @@ def certify(
     if not (noise is None or isinstance(noise, Noise)):
         raise TypeError(f"noise must be an assumption such as SymmetricNoise(at_least=0.2), got {noise!r}.")
     found = outcomes(model, X, y, clip)
-    bound = _bound(model, X, found, Averaging.of(len(found.losses), groups, sample_weight, average), delta, noise)
-    if noise is None:
-        note = "Nothing is assumed about the noise, so this is not a bound on clean error."
-        return _on(bound, "the given labels", "given (noisy)", note)
-    return _on(bound, "clean labels", "clean", "The observed error is against the given labels.")
+    averaging = Averaging.of(len(found.losses), groups, sample_weight, average)
+    return _bound(model, X, Evidence(found, averaging, delta), noise, _GIVEN if noise is None else _INFERRED)
 
 
 def draw_audit(n_rows: int, size: int, random_state: Any = 0) -> np.ndarray:
@@ -102,63 +115,65 @@ def certify_audit(
         raise ValueError("Every audited row needs a checked label: leaving out the hard ones would bias the bound.")
     audit = "the audited rows were drawn at random, not from the review queue, and their labels are right"
     found = replace(found, assumptions=(*found.assumptions, audit))
-    bound = _bound(model, X, found, Averaging.of(len(found.losses), groups, sample_weight, average), delta, None)
-    return _on(bound, "clean labels", "clean", "The observed error is against the checked labels.")
+    averaging = Averaging.of(len(found.losses), groups, sample_weight, average)
+    return _bound(model, X, Evidence(found, averaging, delta), None, _CHECKED)
 
 
-def _on(bound: Certificate, labels: str, law: str, note: str) -> Certificate:
-    """Say which labels `bound` is about."""
-    return replace(
-        bound,
-        quantity=bound.quantity.format(labels),
-        distribution=f"the population of the hold-out rows, with its {law} labels",
-        note=f"{bound.note} {note}".strip(),
-    )
-
-
-def _bound(model: Any, X: Any, found: Outcomes, averaging: Averaging, delta: float, noise: Noise | None) -> Certificate:
-    scored = found.labelled & (averaging.weights > 0)
+def _bound(model: Any, X: Any, offered: Evidence, noise: Noise | None, wording: _Wording) -> Certificate:
+    found = offered.outcomes
+    scored = found.labelled & (offered.averaging.weights > 0)
     if not scored.any():
         raise ValueError("No row has both a label and a weight above zero.")
     holdout = HoldOut(model, X, None if found.classified is None else found.classified.given, scored)
     estimate, notes = holdout.doubts()
-    evidence = Evidence(found, averaging, delta)[scored]
+    evidence = offered[scored]
+    averaging = evidence.averaging
+
     # If rows repeat by chance, the bound on all of them holds. If they were copied, that on the originals does.
-    own = evidence.averaging.groups[holdout.originals] == evidence.averaging.groups
-    readings = [evidence] if own.all() else [evidence, evidence[own]]
-    values = [each.noisy_bound if noise is None else noise.clean_error(each) for each in readings]
-    value = max(values)
+    readings, own = [evidence], averaging.groups[holdout.originals] == averaging.groups
     if not own.all():
+        readings.append(evidence[own])
         notes.append(f"{(~own).sum()} rows are copies of others, so the bound also holds with each counted once.")
-    if unlabelled := (~found.labelled).sum():
-        notes.append(f"{unlabelled} rows have no label, so the bound is for rows that get one.")
-    if found.classified and (unknown := (evidence.classified.given < 0).sum()):
-        notes.append(f"{unknown} labels are not among the model's classes and count as errors.")
-    if isinstance(noise, SymmetricNoise) and (unused := evidence.classified.n_classes - noise.n_classes(evidence)):
-        notes.append(f"{unused} of the model's classes are too rare here for such noise, and are not counted in K.")
+    noisy = max(reading.noisy_bound for reading in readings)
+    value = noisy if noise is None else max(map(noise.clean_error, readings))
+    notes += _label_notes(evidence, int((~found.labelled).sum()), noise)
     if value < 0:
         value = 1.0
         notes.append("The data contradict the assumption: the model is wrong less often than that noise allows.")
-    if noise is not None and _is_own_estimate(noise, holdout.teacher):
-        estimate = True
-        notes.append("The noise is the model's own estimate, not a known quantity, so nothing is guaranteed.")
-    averaging, assumed = evidence.averaging, () if noise is None else (str(noise),)
-    if noise is not None and averaging.name:
-        assumed += ("what is assumed of the noise holds when the population is averaged in the same way",)
+
     drawn, *sizes = averaging.assumptions
-    sizes_seen = {"n_rows": int(scored.sum()), "n_groups": averaging.n_groups}
+    assumptions = [drawn, UNSEEN, *sizes, *found.assumptions]
+    if noise is not None:
+        assumptions.append(str(noise))
+        if averaging.name:
+            assumptions.append("what is assumed of the noise holds when the population is averaged in the same way")
+        if _is_own_estimate(noise, holdout.teacher):
+            estimate = True
+            notes.append("The noise is the model's own estimate, not a known quantity, so nothing is guaranteed.")
+    counts = {"n_rows": int(scored.sum()), "n_groups": averaging.n_groups}
     return Certificate(
-        f"{found.quantity} on {{}}{averaging.name}",
+        f"{found.quantity} on {wording.labels}{averaging.name}",
         found.scale * min(value, 1.0),
-        "",
+        f"the population of the hold-out rows, with its {wording.law} labels",
         observed=found.scale * averaging.mean(evidence.outcomes.losses),
-        delta=delta,
-        assumptions=(drawn, UNSEEN, *sizes, *found.assumptions, *assumed),
+        delta=evidence.delta,
+        assumptions=tuple(assumptions),
         estimate=estimate,
         vacuous=value >= 1,
-        note=" ".join(notes),
-        details=sizes_seen | {"noisy_bound": found.scale * max(each.noisy_bound for each in readings)} | found.details,
+        note=" ".join([*notes, wording.note]),
+        details={**counts, "noisy_bound": found.scale * noisy, **found.details},
     )
+
+
+def _label_notes(evidence: Evidence, n_unlabelled: int, noise: Noise | None) -> Iterator[str]:
+    if n_unlabelled:
+        yield f"{n_unlabelled} rows have no label, so the bound is for rows that get one."
+    if (classified := evidence.outcomes.classified) is None:
+        return
+    if unknown := (classified.given < 0).sum():
+        yield f"{unknown} labels are not among the model's classes and count as errors."
+    if isinstance(noise, SymmetricNoise) and (unused := classified.n_classes - noise.n_classes(evidence)):
+        yield f"{unused} of the model's classes are too rare here for such noise, and are not counted in K."
 
 
 def _is_own_estimate(noise: Noise, model: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse, special
 
-from robustgen.core.model import Matrix, chunks
+from robustgen.core.model import Matrix
 
 N_WIDE = 12  # Enough directions to keep a million rows apart in cells as wide as the data's own spread.
 MOST_COPIES = 16  # A row seen more often than this is a common case, unless many rows share its count.
@@ -39,7 +39,8 @@ class Shadow:
         if isinstance(rows, sparse.sparray | sparse.spmatrix):
             shadow = rows @ directions
         else:
-            parts = chunks(rows, 1 + 2**20 // width)
+            size = 1 + 2**20 // width
+            parts = (rows[start : start + size] for start in range(0, len(rows), size))
             shadow = np.concatenate([np.asarray(part, np.float64).reshape(-1, width) @ directions for part in parts])
         return cls(*np.split(shadow, [3, 6], axis=1))
 
