@@ -44,7 +44,8 @@ def as_table(X: Any, width: int | None = None) -> Any:
     return X
 
 
-def _dense(table: Any, index: Index) -> np.ndarray:
+def dense_rows(table: Any, index: Index) -> np.ndarray:
+    """The rows at `index` of an array, a sparse matrix or lazy rows, as an array."""
     block = table.read(index) if isinstance(table, LazyRows) else table[index]
     return block.toarray() if isinstance(block, sparse.csr_array) else block
 
@@ -196,7 +197,7 @@ class TableEncoder(Encoder):
         table, positions = self.locate(X)
         found = np.empty((table.shape[0], len(self.coded)), np.int32)
         if self.coded and (not isinstance(table, pd.DataFrame) or len(table) <= FEW_ROWS):
-            table = table.to_numpy() if isinstance(table, pd.DataFrame) else _dense(table, slice(None))
+            table = table.to_numpy() if isinstance(table, pd.DataFrame) else dense_rows(table, slice(None))
         for k, (j, levels) in enumerate(self.coded):
             cells = _column(table, positions, j)
             found[:, k] = levels.number(self.schema.read(j, cells) if self.schema.roles[j] == "number" else cells)
@@ -223,7 +224,7 @@ class TableEncoder(Encoder):
     def _numbers(self, table: Any, positions: np.ndarray | None, columns: np.ndarray, index: Index) -> np.ndarray:
         """The training `columns` of a table, as one block of numbers."""
         if not isinstance(table, pd.DataFrame):
-            block = _dense(table, index)
+            block = dense_rows(table, index)
             return block if block.shape[1] == len(columns) else block[:, columns]
         chosen = table.iloc[index, columns if positions is None else positions[columns]]
         if all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in chosen.dtypes):
@@ -244,7 +245,7 @@ class TableEncoder(Encoder):
 
     def _rows(self, table: Any, positions: np.ndarray | None) -> LazyRows:
         if not isinstance(table, pd.DataFrame):
-            cells = _dense(table, slice(None)) if self.parts else table
+            cells = dense_rows(table, slice(None)) if self.parts else table
         elif len(table) <= FEW_ROWS:
             cells = table.to_numpy()
             table = self._few_numbers(cells, positions)
@@ -285,13 +286,13 @@ class TableEncoder(Encoder):
         values[:, self.numeric[self.gaps]] += np.where(gaps > 0.5, np.nan, 0)
         if not self.schema.frame and not self.parts:
             return values
-        columns = {j: _restore(values[:, j], kind) for j, kind in enumerate(self.schema.dtypes)}
+        columns = {j: restore_type(values[:, j], kind) for j, kind in enumerate(self.schema.dtypes)}
         columns |= {j: part.inverse(block) for (j, part), block in zip(self.parts, blocks, strict=False)}
         table = pd.DataFrame(columns).set_axis(self.names, axis=1)
         return table if self.schema.frame else table.to_numpy()
 
 
-def _restore(values: np.ndarray, kind: str) -> Any:
+def restore_type(values: np.ndarray, kind: str) -> Any:
     """Give a column back its type, as far as its missing cells allow."""
     if kind == "m":
         return pd.to_timedelta(values, unit="s")
