@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from robustgen.core.stored import storable
+from robustgen.data.scaling import BOUND
 
 SAMPLE = 4000
 ROWS_A_PART, MAX_PARTS = 100, 32  # A part needs rows enough for a covariance of its own.
@@ -68,7 +69,8 @@ class Filler:
         for start in range(0, len(gappy), BLOCK):
             rows = gappy[start : start + BLOCK]
             block[rows], spread[rows] = np.where(missing[rows], self._moments(block[rows]), [block[rows], spread[rows]])
-        return spread
+        block.clip(-BOUND, BOUND, out=block)
+        return spread.clip(0, BOUND)
 
     def _moments(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the standard deviation of the missing cells of `rows`; other entries mean nothing."""

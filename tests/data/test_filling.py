@@ -6,7 +6,7 @@ from robustgen.data.filling import Filler, guesses
 
 def test_one_gaussian_gives_the_conditional_mean_of_the_closed_form():
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(150, 6)) @ rng.normal(size=(6, 6))
+    x = rng.normal(size=(150, 6)) @ rng.normal(size=(6, 6)) / 4
     filler, missing = Filler.of(x), np.array([True, False, True, False, False, True])
     covariance, mean = np.linalg.inv(filler.precisions[0]), x.mean(0)
     slopes = np.linalg.solve(covariance[~missing][:, ~missing], covariance[~missing][:, missing])
@@ -19,7 +19,7 @@ def test_one_gaussian_gives_the_conditional_mean_of_the_closed_form():
 def test_a_curve_is_followed_and_an_unrelated_column_stays_unsure():
     rng = np.random.default_rng(0)
     t = rng.uniform(-2, 2, 3000)
-    x = np.c_[t, t**2 - 1, rng.normal(size=3000)]
+    x = np.c_[t, t**2 - 1, rng.normal(size=3000).clip(-4, 4)]
     block = np.where([False, True, True], np.nan, x[:500])
     spread = Filler.of(x).fill(block)
     assert np.abs(block[:, 1] - x[:500, 1]).mean() < 0.15  # A straight line is off by 1.
