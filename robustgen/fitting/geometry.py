@@ -6,9 +6,11 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from robustgen.core.model import Mapped, Rows, chunks
 from robustgen.core.stored import storable
+from robustgen.data.filling import guesses
 from robustgen.networks.classifiers import two_valued
 
 MIN_FOR_MEAN = 10  # A mean of fewer rows would give too much of them away in a model file.
@@ -58,6 +60,15 @@ class Geometry:
         if (scales := self.scales) is None:
             return rows
         return rows * scales if isinstance(rows, Tensor) else Mapped(rows, scales.mul)
+
+    def guesses(self, x: Tensor, spread: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Which of the stretched rows `x` have filled cells, and likely values of those: ``(guesses, rows, width)``.
+
+        `spread` holds the standard deviations of the leading features, before they were stretched.
+        """
+        rows, width = np.flatnonzero(spread.any(1)), spread.shape[1]
+        offsets = pad(torch.from_numpy(guesses(width)[:, None] * spread[rows]), (0, x.shape[1] - width))
+        return torch.from_numpy(rows), x[rows] + self.stretch(offsets)[:]
 
     def unfamiliar(self, rows: Rows) -> np.ndarray:
         """Which of the stretched `rows` are unlike every class."""
