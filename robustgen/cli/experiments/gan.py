@@ -67,7 +67,7 @@ def scores(encoder: Any, real: Any, generated: Any) -> dict[str, float]:
     from robustgen.ensembles import frechet_distance, likelihoods
 
     figures = {"frechet": frechet_distance(*(encoder.read(rows)[:].numpy() for rows in (real, generated)))}
-    if _is_plain(encoder) and encoder.shape[0] <= 10:
+    if _is_plain(encoder) and len(encoder.describe()) <= 10:
         figures |= likelihoods(real, generated)._asdict()
     return figures
 
