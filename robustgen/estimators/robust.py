@@ -101,7 +101,8 @@ class RobustEstimator(Saveable, BaseEstimator):
         examples = (everything if present.all() else everything.take(source.positions)).with_copies_grouped()
         runtime = runtime_for(self, *(value for value in vars(examples).values() if not isinstance(value, str)))
         recipe = recipe_for(settings, examples.form, examples.rows.shape, task.n_outputs, device.type == "cuda")
-        result = fit(examples, task, views_of(source, task), recipe, runtime, callbacks)
+        views = [view for view in views_of(source, task) if not (keep_width and view.appends)]
+        result = fit(examples, task, views, recipe, runtime, callbacks)
 
         vars(self).pop("history_", None)  # Until here, an interrupted refit leaves the earlier model whole.
         self._keep(task, encoder, result, X)

@@ -2,11 +2,13 @@
 
 from robustgen.tasks.base import Task
 from robustgen.views.base import Source, View
+from robustgen.views.boosting import Boosting
 from robustgen.views.forest import Forest
+from robustgen.views.levels import Levels
 from robustgen.views.ridge import Ridge
 
 # A view sees the columns that those before it append, and the relevance that they measure.
-VIEWS: tuple[type[View], ...] = (Forest, Ridge)
+VIEWS: tuple[type[View], ...] = (Levels, Forest, Boosting, Ridge)
 
 
 def views_of(source: Source, task: Task) -> list[View]:

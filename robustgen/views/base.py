@@ -54,6 +54,7 @@ class View(ABC):
     """A quick model of another kind than the network. To add one, subclass this and list it in `views.VIEWS`."""
 
     forms: ClassVar[tuple[str, ...]] = ("table", "vector")
+    appends: ClassVar[bool] = False  # Whether it may widen the rows, which a ready-made network could not take.
 
     @classmethod
     def of(cls, source: Source, task: Task) -> Self | None:

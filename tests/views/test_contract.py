@@ -39,7 +39,7 @@ def test_it_learns_a_planted_signal_and_scores_unlabelled_rows(kind):
     truth, hidden = np.arange(900) % 2, np.arange(900) % 5 == 0
     X = table(truth, np.random.default_rng(0))
     scores, encoder = scores_of(kind, X, np.where(hidden, np.nan, truth))
-    assert scores.predictions
+    assert scores.predictions or scores.scorer
     for predicted in scores.predictions.values():
         assert predicted.shape == (900, 2) and predicted.dtype == np.float32
         assert np.mean((predicted.argmax(1) == truth)[hidden]) > 0.85
@@ -52,5 +52,8 @@ def test_it_learns_a_planted_signal_and_scores_unlabelled_rows(kind):
 def test_it_never_sees_a_rows_own_group(kind):
     rng, groups = np.random.default_rng(0), np.arange(300).repeat(4)
     X, y = table(rng.integers(2, size=300), rng).iloc[groups], rng.integers(2, size=300)[groups]
-    for predicted in scores_of(kind, X, y, groups=groups)[0].predictions.values():
-        assert np.mean(predicted.argmax(1) == y) < 0.59
+    scores = scores_of(kind, X, y, groups=groups)[0]
+    for column in np.hstack(
+        [np.empty((1200, 0)), *scores.predictions.values(), *[scores.columns][: bool(scores.scorer)]]
+    ).T:
+        assert abs(np.corrcoef(column, y)[0, 1]) < 0.2
