@@ -1,4 +1,4 @@
-"""Measures the figures in docs/gans.md. Usage: python tools/benchmark_gans.py PART [--mnist FILE] [--jobs N]
+"""Measures the figures in docs/gans.md. Usage: python tools/benchmark_gans.py PART [--mnist FILE] [--table CSV]
 
 FILE is an .npz with X_train, y_train, X_test and y_test. Times are process CPU seconds, so run it on one thread.
 """
@@ -8,10 +8,13 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 import yaml
 from joblib import Parallel, delayed
 from scipy.spatial.distance import cdist
+from scipy.stats import ks_2samp
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.neural_network import MLPClassifier
 from torchvision.utils import save_image
 
@@ -153,11 +156,52 @@ def table5(options):
         )
 
 
+def table(options):
+    """Samples of the first --rows of a shuffled CSV file, scored by what boosting learns from them for its column y."""
+    frame = pd.read_csv(options.table).sample(frac=1, random_state=options.seed)
+    words = frame.select_dtypes(exclude="number").columns.tolist()
+    train, test, types = frame[: options.rows], frame[options.rows :][-10_000:], frame[words].astype("category").dtypes
+
+    def report(name, rows, seconds):
+        known, unseen = (part.astype(dict.fromkeys(words, object)).astype(types) for part in (rows, test))
+        boosted = HistGradientBoostingClassifier(random_state=0).fit(known.drop(columns="y"), known.y)
+        gaps = [
+            known[c].value_counts(True, dropna=False).sub(train[c].value_counts(True, dropna=False), fill_value=0)
+            for c in words
+        ]
+        numbers = [ks_2samp(rows[c], train[c], nan_policy="omit").statistic for c in frame.columns.difference(words)]
+        print(
+            f"{name:10} {seconds:5.0f} s; accuracy {boosted.score(unseen.drop(columns='y'), unseen.y):.1%}; "
+            f"total variation {np.mean([gap.abs().sum() / 2 for gap in gaps]):.3f}; KS {np.mean(numbers):.3f}; "
+            f"{rows[words].nunique().sum()} levels; zeros",
+            {c: f"{(rows[c] == 0).mean():.1%}" for c in frame if c != "y" and (train[c] == 0).any()},
+            flush=True,
+        )
+
+    report("real rows", train, 0)
+    ours = GAN(options.distance, device=options.device, random_state=options.seed, **yaml.safe_load(options.model))
+    report("robustgen", *timed(lambda: ours.fit(train).sample(len(train))))
+    if options.ctgan:
+        from ctgan import CTGAN
+
+        def theirs():
+            peer = CTGAN(epochs=options.ctgan, enable_gpu=False)
+            peer.set_random_state(options.seed)
+            peer.fit(train.astype(dict.fromkeys(words, object)), [*words, "y"])
+            return peer.sample(len(train))
+
+        report("ctgan", *timed(theirs))
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (modes, table4, solver, mnist, table5)}
+    parts = {part.__name__: part for part in (modes, table4, solver, mnist, table5, table)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--mnist", type=Path)
+    parser.add_argument("--table", type=Path)
+    parser.add_argument("--rows", type=int, default=4000)
+    parser.add_argument("--ctgan", type=int, metavar="EPOCHS", help="also run that package, whose default is 300")
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path(), help="the folder for pictures")
     parser.add_argument("--distance", default="discrepancy")
     parser.add_argument("--model", default="{}", help="further arguments of GAN, as YAML")

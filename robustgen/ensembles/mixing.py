@@ -10,9 +10,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from pandas.api.types import is_numeric_dtype
 
-from robustgen.ball.scored import as_array
 from robustgen.bounds.heads import embed
 from robustgen.bounds.sampling import ensemble_bound
+from robustgen.core.arrays import as_array
 from robustgen.core.certificate import Certificate
 from robustgen.core.stored import storable
 from robustgen.data.encoding import fit_encoder

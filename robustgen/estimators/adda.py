@@ -31,12 +31,12 @@ from robustgen.distances import DISTANCES
 from robustgen.engine import Pace, Runtime, train
 from robustgen.engine.turns import Draw
 from robustgen.estimators.classifier import RobustClassifier
-from robustgen.estimators.gan import weighted_draw
-from robustgen.estimators.targets import codes_of
 from robustgen.fitting.runtime import runtime_for
 from robustgen.games.adda import ADDAGame
+from robustgen.generation.population import Population
 from robustgen.io.models import Saveable
 from robustgen.networks.dense import DenseCritic
+from robustgen.tasks.labels import codes_of
 
 MIN_TARGET_ROWS = 10
 MAX_TARGET_ROWS = 20_000  # More are subsampled, since finding neighbours takes quadratic time.
@@ -196,7 +196,7 @@ class ADDAClassifier(Saveable, ClassifierMixin, BaseEstimator):
             known = source.encoder_.read(X)[torch.tensor(some)]
             teacher.from_table(plain, before, known, source.pred_probs_[some], given[some])
 
-        draw_source = weighted_draw(rows, weights, codes if self.self_training else None, len(shares), runtime)
+        draw_source = Population(rows, weights, codes if self.self_training else None, len(shares)).drawn_on(runtime)
         try:
             history = self._play(game, draw_source, runtime.holds(rows), target, teacher, runtime)
             problem = collapse(runtime.evaluate(game.target, target).argmax(1).numpy(), before.argmax(1), shares)

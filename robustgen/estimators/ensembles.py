@@ -14,14 +14,15 @@ from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from robustgen.core.certificate import Certificate
-from robustgen.core.game import Sample
-from robustgen.core.random import Random
 from robustgen.core.stored import storable
 from robustgen.ensembles import boosting_weights
 from robustgen.ensembles.mixing import GivenSample, as_rows, draw_rows, is_sample, mix
-from robustgen.estimators.gan import GAN, discriminate
+from robustgen.estimators.gan import GAN
 from robustgen.fitting.runtime import runtime_for
+from robustgen.generation.judge import density_ratios
 from robustgen.io.models import Saveable
+
+Seed = int | np.random.RandomState | None
 
 storable(
     "certificate",
@@ -35,7 +36,7 @@ class _Mixture(Saveable, BaseEstimator):
     weights: np.ndarray
     seed_: int
 
-    def sample(self, n: int = 1, random_state: Any = None) -> Any:
+    def sample(self, n: int = 1, random_state: Seed = None) -> Any:
         """Draw `n` rows of the mixture. Without a `random_state`, repeating a call repeats its rows."""
         check_is_fitted(self)
         check_scalar(n, "n", Integral, min_val=1)
@@ -55,7 +56,7 @@ class EDGAN(_Mixture):
     max_norm: float | None = None
     delta: float = 0.05
     n_samples: int = 10_000
-    random_state: Any = 0
+    random_state: Seed = 0
 
     def fit(self, real: Any, generators: Sequence[Any], features: object = "auto") -> Self:
         """Find the weights."""
@@ -134,7 +135,7 @@ class AdaGAN(_Mixture):
     array([0.5, 0.5])
     """
 
-    def __init__(self, gan: GAN | None = None, n_components: int = 10, *, random_state: Any = 0) -> None:
+    def __init__(self, gan: GAN | None = None, n_components: int = 10, *, random_state: Seed = 0) -> None:
         self.gan, self.n_components, self.random_state = gan, n_components, random_state
 
     def fit(self, X: Any, y: None = None) -> Self:
@@ -157,10 +158,4 @@ class AdaGAN(_Mixture):
         real = encoder.transform(X)
         fake = encoder.transform(self.sample(min(max(len(real), 2000), 20_000)))
         runtime = runtime_for(latest, real, fake)
-        pools = [runtime.place(rows) for rows in (real, fake)]
-
-        def draw(rng: Random, n: int) -> list[Sample]:
-            return [Sample(pool[rng.integers(len(pool), n)]) for pool in pools]
-
-        critic = discriminate(draw, encoder.shape, 0, latest.history_[-1]["step"], runtime)
-        return runtime.evaluate(critic, real)[:, 0].clamp_min(-30).double().neg().exp().numpy()
+        return density_ratios(real, fake, encoder.kind, latest.history_[-1]["step"], runtime)

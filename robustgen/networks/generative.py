@@ -6,6 +6,7 @@ from typing import Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from robustgen.core.processes import batch_mean, world
 from robustgen.core.stored import storable
@@ -72,6 +73,54 @@ class DenseGenerator(Generator):
 
     def unbounded(self, noise: Tensor) -> Tensor:
         return self.layers(noise).unflatten(1, self.shape)
+
+
+@storable("mixed-generator", "gates sizes n_classes n_latent")
+class MixedGenerator(Generator):
+    """A generator of rows that are some values followed by one-hot choices.
+
+    Each choice is drawn from a softmax, whose gradient it is given (the straight-through estimator).
+
+    Parameters
+    ----------
+    gates : for each value, the slot without which it is 0, counted over all choices; or -1 if there is none
+    sizes : the number of slots in each choice
+    n_classes, n_latent : int
+        The noise has `n_latent` numbers for the network, and one more to draw each choice.
+    """
+
+    members: Tensor
+    gate_slots: Tensor
+
+    def __init__(self, gates: tuple[int, ...], sizes: tuple[int, ...], n_classes: int = 0, n_latent: int = 32) -> None:
+        super().__init__((len(gates) + sum(sizes),), n_latent + len(sizes))
+        self.n_latent, self.n_values = n_latent, len(gates)
+        self.layers = mlp(n_latent + n_classes, 128, 128, *self.shape, activation=nn.LeakyReLU)
+        members = torch.eye(len(sizes)).repeat_interleave(torch.tensor(sizes), 1)
+        self.register_buffer("members", members, persistent=False)
+        self.register_buffer("gate_slots", torch.tensor(gates, dtype=torch.long), persistent=False)
+
+    def around(self, mean: Tensor) -> Self:
+        """Start with each slot as frequent as it is in the `mean` row."""
+        self.layers[-1].bias.data[self.n_values :] = mean[self.n_values :].clamp_min(1e-6).log()
+        return self
+
+    def forward(self, noise: Tensor, labels: Tensor | None = None) -> Tensor:
+        free = self.layers(beside(noise[:, : self.n_latent], labels)).float()
+        with torch.autocast(noise.device.type, enabled=False):
+            odds = free[:, self.n_values :].clamp(-30, 30).exp()
+            chances = odds / (odds @ self.members.T @ self.members)
+            slots = chances + (self._choose(chances.detach(), noise[:, self.n_latent :]) - chances).detach()
+        low, high = self.low[: self.n_values], self.high[: self.n_values]
+        values = low.lerp(high, (2 * free[:, : self.n_values]).sigmoid())
+        return torch.cat([values * pad(slots, (0, 1), value=1.0)[:, self.gate_slots], slots], 1)
+
+    def _choose(self, chances: Tensor, noise: Tensor) -> Tensor:
+        # Each choice adds 1 to the running sum, so a point in (c, c + 1) falls on a slot of choice c.
+        points = torch.special.ndtr(noise).clamp(1e-4, 1 - 1e-4) + torch.arange(noise.shape[1], device=noise.device)
+        ends = self.members.sum(1).cumsum(0).long()
+        chosen = torch.searchsorted(chances.cumsum(1), points).clamp(pad(ends[:-1], (1, 0)), ends - 1)
+        return torch.zeros_like(chances).scatter_(1, chosen, 1.0)
 
 
 @storable("wave-critic", "shape n_classes n_outputs")

@@ -4,11 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
 
 from robustgen import GAN, load
 from robustgen.data.sources import RING_CENTRES, ring
+from robustgen.generation.recipe import Recipe
+from robustgen.generation.table import fit_code
 
 
 def test_dgan_covers_the_ring_and_the_judge_sharpens_it():
@@ -96,3 +99,65 @@ def test_only_trained_classes_can_be_sampled():
         GAN(steps=1).fit(X).sample(3, 0)
     with pytest.raises(ValueError, match="not trained on"):
         GAN(steps=1).fit(X, y).sample(3, 77)
+
+
+def customers(n):
+    rng = np.random.default_rng(0)
+    town = rng.integers(400, size=n)
+    north = town < 200
+    return pd.DataFrame(
+        {
+            "id": [f"customer-{i}" for i in range(n)],
+            "town": [f"town {k}" for k in town[:-1]] + ["a secret"],
+            "north": north.astype(float),
+            "gain": np.where(rng.random(n) < np.where(north, 0.2, 0.0), 5 * rng.integers(100, 9000, n), 0),
+            "price": np.where(rng.random(n) < 0.3, np.nan, rng.lognormal(3, 1, n).round(2)),
+            "plan": rng.choice(["basic", "plus", "rare", None], n, p=[0.7, 0.195, 0.005, 0.1]),
+            "joined": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(9000, size=n), "D"),
+            "same": 7,
+        }
+    )
+
+
+def test_samples_of_a_mixed_table_look_like_it(tmp_path):
+    real = customers(3000)
+    GAN(steps=100, batch_size=128).fit(real).save(tmp_path / "gan")
+    assert b"secret" not in (tmp_path / "gan").read_bytes() and b"customer-" not in (tmp_path / "gan").read_bytes()
+    drawn = load(tmp_path / "gan").sample(3000)
+    assert list(drawn) == list(real) and drawn.id.isna().all() and (drawn.same == 7).all()
+    assert drawn.town.notna().all() and drawn.town.nunique() > 380 and set(drawn.north) == {0.0, 1.0}
+    assert (
+        drawn.gain.dtype == int and not (drawn.gain % 5).any() and (drawn.joined == drawn.joined.dt.normalize()).all()
+    )
+    assert drawn.price.equals(drawn.price.round(2)) and drawn.price.min() >= real.price.min()
+    shares = [
+        [(t.gain == 0).mean(), t.price.isna().mean(), t.plan.isna().mean(), t.north.mean()] for t in (drawn, real)
+    ]
+    np.testing.assert_allclose(*shares, atol=0.025)
+    assert 0 < (drawn.plan == "rare").mean() < 0.015
+    assert ((drawn.town.str[5:].astype(int) < 200) == drawn.north).mean() > 0.7
+    assert (drawn.gain[drawn.north == 1] > 0).mean() > 3 * (drawn.gain[drawn.north == 0] > 0).mean()
+
+
+def test_the_code_of_a_table_gives_its_cells_back():
+    real = customers(300).drop(columns=["id", "town"]).assign(flag=lambda t: t.north > 0, tiny=lambda t: t.price * 1e-9)
+    real["plan"] = real.plan.replace("rare", "plus").astype("category")
+    code = fit_code(real, None)
+    back = code.inverse(code.transform(real.iloc[:, ::-1]))
+    pd.testing.assert_frame_equal(back, real, check_dtype=False, check_categorical=False, rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize(
+    "X",
+    [np.ones((20, 2)), np.eye(20)[:, :3], sparse.csr_array(np.eye(20)), np.array([["a", 1], ["b", 2]] * 10, object)],
+)
+def test_arrays_of_flags_and_constants_keep_their_values(X):
+    cells = X.toarray() if sparse.issparse(X) else X
+    drawn = GAN(steps=2, candidates=2).fit(X, np.arange(20) % 2).sample(50)
+    assert drawn.shape == (50, X.shape[1]) and set(drawn.ravel()) <= set(cells.ravel())
+
+
+def test_the_default_steps_follow_the_number_of_rows():
+    code = fit_code(ring(50)[0], None)
+    few, more, many, most = (Recipe.of(code, n, GAN().get_params()).steps for n in (200, 800, 10**4, 10**7))
+    assert more == 2 * few and many == most == 3000

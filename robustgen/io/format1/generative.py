@@ -3,4 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-UPGRADES: dict[str, Callable[[dict[str, Any]], None]] = {}
+
+def _gan(fields: dict[str, Any]) -> None:
+    if "judge_" in fields:  # Otherwise it is the unfitted pattern of an AdaGAN.
+        fields["tilt_"] = None
+
+
+UPGRADES: dict[str, Callable[[dict[str, Any]], None]] = {"gan": _gan}

@@ -1,0 +1,1 @@
+"""What training a GAN needs besides its game: a code for tables, the settings, and the choice among samples."""
