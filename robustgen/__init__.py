@@ -13,6 +13,7 @@ _HOMES = {
     "GAN": "estimators.gan",
     "RobustClassifier": "estimators.classifier",
     "RobustLogisticRegression": "estimators.linear",
+    "RobustRegressor": "estimators.regressor",
     "WassersteinBall": "ball",
     "discrepancy": "distances",
     "edgan": "estimators.ensembles",

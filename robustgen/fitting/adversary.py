@@ -79,13 +79,14 @@ class Adversary:
     def game(self, classifier: Members, rectifying: bool) -> RobustGame:
         """The game of one stage. While labels are in doubt, swaps of features keep C from learning rows by heart."""
         settings, ball, geometry = self.recipe.settings, self.ball, self.survey.geometry
+        doubt = self.survey.doubt if self.task.kind == "classes" else 0.0
         if isinstance(self.generator, Mover):
-            swap = min(MAX_SWAP, SWAP * self.survey.doubt) * rectifying
+            swap = min(MAX_SWAP, SWAP * doubt) * rectifying
             self.generator.aim(swap, 1.5 * ball.radius * _directions(self.survey.sample))
             ball = replace(ball, radius=ball.radius + _cost_of_swaps(self.survey.sample, swap))
         multiplier = MULTIPLIERS[settings.generator] if settings.multiplier == "auto" else settings.multiplier
         # Where neighbours are far closer than other rows, a blend would land among rows of a third class.
-        mixup = min(self.recipe.mixup, (0.7 + min(0.8, 10 * self.survey.doubt)) * geometry.near / geometry.apart)
+        mixup = min(self.recipe.mixup, (0.7 + min(0.8, 10 * doubt)) * geometry.near / geometry.apart)
         weights = self.task.class_weights
         return RobustGame(classifier, self.generator, self.distance, ball, multiplier, mixup, weights, self.task.loss)
 

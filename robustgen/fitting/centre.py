@@ -41,7 +41,8 @@ class Centre(nn.Module):
         known = examples.labelled | examples.checked
         self.weights = torch.from_numpy(examples.weights * np.where(known, 1.0, UNLABELLED * self.rectify))
         self.read = runtime.place(examples.rows)
-        self.register_buffer("targets", torch.from_numpy(task.targets(examples.given)).to(runtime.device))
+        start = task.start(examples, survey.verdict) if self.rectify else task.targets(examples.given)
+        self.register_buffer("targets", torch.tensor(start, device=runtime.device))
         self.register_buffer("held_out", torch.zeros(self.targets.shape))
         self.register_buffer("rounds", torch.zeros((), dtype=torch.long))
 

@@ -43,7 +43,9 @@ def fit(
 ) -> Result:
     """Learn the true targets of `examples`, and judge their labels."""
     survey = Survey.of(examples, task, views, runtime.seed_for("survey"))
-    recipe = adapted(recipe, examples.form == "image")
+    images = examples.form == "image"
+    recipe = replace(recipe, steps=recipe.steps * (1 if images else task.effort), mixup=recipe.mixup * task.mixing)
+    recipe = adapted(recipe, images)
     with seeded(runtime.seed_for("networks")):
         members = build_classifier(recipe, survey, task.n_outputs)
         adversary = Adversary.of(recipe, survey, task, members)

@@ -39,16 +39,13 @@ class Survey:
 
     @classmethod
     def of(cls, examples: Examples, task: Task, views: Sequence[View], seed: int) -> Self:
-        predictions, scorers = {}, []
-        for view in views:
-            found = view.cross_fit(examples, task, seed)
-            predictions |= found.predictions
-            if found.scorer is not None and found.columns is not None:
-                scorers.append(found.scorer)
-                examples = replace(examples, rows=joined(examples.rows, found.columns), relevance=None)
-            if found.relevance is not None:
-                examples = replace(examples, relevance=found.relevance)
-        verdict = task.judge(examples, predictions, seed) if predictions else None
+        seen, predictions, scorers = _look(examples, task, views, seed)
+        verdict = task.judge(seen, predictions, seed) if predictions else None
+        if verdict is not None and (mended := task.mended(examples, verdict)) is not None:
+            mended, predictions, scorers = _look(mended, task, views, seed)
+            seen = replace(examples, rows=mended.rows, relevance=mended.relevance)
+            verdict = task.judge(seen, predictions, seed)
+        examples = seen
 
         chosen = np.random.default_rng(seed).permutation(len(examples))[: SAMPLE[examples.form]]
         sample, emphasis = examples.rows[torch.from_numpy(chosen)], None
@@ -67,3 +64,19 @@ class Survey:
             return 0.0
         posterior = self.verdict.posterior[:: 1 + len(self.examples) // SAMPLE["table"]].clip(0, 1)
         return float(entr(posterior).sum(1).mean() / (entr(posterior.mean(0)).sum() + 1e-9))
+
+
+def _look(
+    examples: Examples, task: Task, views: Sequence[View], seed: int
+) -> tuple[Examples, dict[str, np.ndarray], list[Scorer]]:
+    """The examples with the columns and the relevance that the views add, and the views' predictions and scorers."""
+    predictions, scorers = {}, []
+    for view in views:
+        found = view.cross_fit(examples, task, seed)
+        predictions |= found.predictions
+        if found.scorer is not None and found.columns is not None:
+            scorers.append(found.scorer)
+            examples = replace(examples, rows=joined(examples.rows, found.columns), relevance=None)
+        if found.relevance is not None:
+            examples = replace(examples, relevance=found.relevance)
+    return examples, predictions, scorers

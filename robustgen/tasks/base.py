@@ -50,6 +50,8 @@ class Task(ABC):
     # What a view predicts: the chances of exclusive classes, of independent tags, or the mean of numbers.
     kind: ClassVar[Literal["classes", "tags", "numbers"]]
     class_weights: Tensor | None = None  # Factors on the targets in the loss.
+    effort: ClassVar[float] = 1.0  # Factors on the recipe's steps for flat rows,
+    mixing: ClassVar[float] = 1.0  # and on its mixup.
 
     @property
     @abstractmethod
@@ -90,6 +92,14 @@ class Task(ABC):
     @abstractmethod
     def judge_new(self, noise: Any, examples: Examples, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The posterior and `p_wrong` of rows that played no part in fitting `noise` or in predicting `prior`."""
+
+    def mended(self, examples: Examples, verdict: Verdict) -> Examples | None:
+        """Better examples for the views to look at a second time, if the `verdict` on their first look gives any."""
+        return None
+
+    def start(self, examples: Examples, verdict: Verdict | None) -> np.ndarray:
+        """What the members learn until they are first judged. `verdict` is on the views, if there are any."""
+        return self.targets(examples.given)
 
     def revise(self, verdict: Verdict, examples: Examples, predicted: np.ndarray) -> Verdict:
         """The verdict in the light of a better model, which has however seen every label."""
