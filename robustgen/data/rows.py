@@ -23,10 +23,18 @@ BLOCK_CELLS = 400_000  # A block this small stays in the processor's cache betwe
 
 
 class LazyRows:
-    """Rows that `read` makes from an index whenever they are asked for."""
+    """Rows that `read` makes from an index whenever they are asked for.
 
-    def __init__(self, shape: tuple[int, ...], read: Callable[[Index], np.ndarray]) -> None:
-        self.shape, self.read = shape, read
+    `spread` gives the standard deviation of each leading number of those rows, or None if no gap was filled.
+    """
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        read: Callable[[Index], np.ndarray],
+        spread: Callable[[Index], np.ndarray | None] = lambda index: None,
+    ) -> None:
+        self.shape, self.read, self.spread = shape, read, spread
 
     def __len__(self) -> int:
         return self.shape[0]

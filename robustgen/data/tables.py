@@ -13,6 +13,7 @@ from torch import Tensor
 from robustgen.core.stored import storable
 from robustgen.data.backbones import Backbone
 from robustgen.data.columns import Category, Date, is_serial
+from robustgen.data.filling import SAMPLE, Filler
 from robustgen.data.inputs import as_input
 from robustgen.data.kinds import FEW_ROWS, Cells, ColumnType
 from robustgen.data.levels import FEW_VALUES, MAX_CODED, Levels
@@ -55,7 +56,7 @@ def _column(table: pd.DataFrame | np.ndarray, positions: np.ndarray | None, j: i
     return table.iloc[:, position] if isinstance(table, pd.DataFrame) else table[:, position]
 
 
-@storable("table-encoder", "schema parts constants numeric gaps scaler kind shape reduction coded")
+@storable("table-encoder", "schema parts constants numeric gaps scaler kind shape reduction coded filler")
 class TableEncoder(Encoder):
     """Scaled numbers, an indicator for each that had gaps, then the categories, dates and texts in column order.
 
@@ -114,10 +115,12 @@ class TableEncoder(Encoder):
             part.weight = min(1.0, max(others, 16) / part.width) ** 0.5
         self.kind = "embedding" if texts and not others else "table"
         width = len(self.numeric) + len(self.gaps) + sum(part.width for _, part in self.parts)
-        self.shape, self.reduction = (max(width, 1),), None
+        self.shape, self.reduction, self.filler = (max(width, 1),), None, None
         if width > MAX_WIDTH:
             self.reduction = Reduction(self._rows(table, None).read(sample_rows(sample, width, seed)), MAX_WIDTH, seed)
             self.shape = (self.reduction.width,)
+        elif len(self.gaps) < len(self.numeric) <= VECTOR_WIDTH:
+            self.filler = Filler.of(np.nan_to_num(self.scaler.transform(block[:: 1 + (len(block) - 1) // SAMPLE])))
 
     def _representative(self, table: Any, rows: np.ndarray, sample: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The numbers in the `sample`. Where those are all alike, the extremes of all `rows` are put among them."""
@@ -264,14 +267,24 @@ class TableEncoder(Encoder):
             scaled = self.scaler.transform(block)
             blocks = [scaled, np.isnan(scaled[:, self.gaps])] if len(self.gaps) else [scaled]
             if not finite:
-                scaled[np.isnan(scaled)] = 0
+                self._fill(scaled)
             blocks += [part.encode(values, index) for (_, part), values in zip(self.parts, parsed, strict=True)]
             encoded = np.concatenate(blocks, 1, dtype=np.float32) if len(blocks) > 1 else scaled
             if self.reduction:
                 return self.reduction.transform(encoded)
             return encoded if encoded.shape[1] else np.zeros((len(block), 1), np.float32)
 
-        return LazyRows((table.shape[0], *self.shape), encode)
+        def spread(index: Index) -> np.ndarray | None:
+            block = self._numbers(table, None, self.numeric, index) if self.filler else np.empty(0)
+            return self._fill(self.scaler.transform(block)) if np.isnan(block).any() else None
+
+        return LazyRows((table.shape[0], *self.shape), encode, spread)
+
+    def _fill(self, scaled: np.ndarray) -> np.ndarray | None:
+        """Fill the gaps in place. Return how unsure each cell is, if any was filled from the rest of its row."""
+        unknown = self.gaps if self.filler else slice(None)  # A gap that has an indicator stays 0, as in training.
+        scaled[:, unknown] = np.nan_to_num(scaled[:, unknown])
+        return self.filler.fill(scaled) if self.filler and np.isnan(scaled).any() else None
 
     def describe(self) -> dict[str, str]:
         return dict(zip(self.schema, self.schema.notes, strict=True))

@@ -218,6 +218,15 @@ def test_new_text_is_read_as_training_was_or_refused():
         fit_encoder(pd.DataFrame({"on": ["3/4/2020", "5/4/2020"]}))
 
 
+def test_a_gap_that_training_never_had_is_filled_from_its_row():
+    X = normal()[:, [0, 0, 1]] * [1, 5, 1]
+    X[::7, 2] = np.nan
+    encoder, damaged = fit_encoder(X), X * [1, np.nan, 1]
+    assert_close(encoder.transform(damaged), encoder.transform(X), atol=0.15, rtol=0)
+    assert encoder.read(X).spread(slice(None)) is None
+    assert encoder.read(damaged).spread(slice(None)).any(0).tolist() == [False, True, False]
+
+
 def test_levels_are_capped():
     assert fit_encoder(pd.DataFrame({"zip": [f"z{i % 500}" for i in range(5000)]})).shape == (101,)
 

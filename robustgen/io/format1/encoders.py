@@ -22,7 +22,7 @@ def _table(fields: dict[str, Any]) -> None:
             schema.written[j] = ColumnType("date", FORMAT_1, lenient=vars(part).pop("lenient"))
         else:
             schema.written[j] = ColumnType("number" if j in numeric else "text", FORMAT_1, lenient=j in lenient)
-    fields["coded"] = []
+    fields["coded"], fields["filler"] = [], None
     del fields["n_columns"], fields["named"]
 
 
