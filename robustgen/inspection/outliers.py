@@ -1,0 +1,50 @@
+"""Rows that lie far from the others, beyond what the tails of the data explain."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import ndtr
+
+from robustgen.inspection.fields import narrowed
+from robustgen.inspection.neighbours import search
+
+LIMIT = 3.0  # The score above which a row is an outlier.
+REFERENCE, NEIGHBOURS = 1000, 10  # A clump of under 1% of the rows then cannot vouch for itself.
+SHRINKAGE = 0.2  # Of the mean variance, added to each axis's, so that whitening does not blow up mere noise.
+THINNING = 0.5  # Even a normal tail leaves its last rows this many times `LIMIT` standard deviations from the rest.
+WILD_CELL = 5.5  # In standard deviations. One normal cell in 25 million lies farther out.
+BLOCK = 50_000
+
+
+def outlier_scores(points: np.ndarray, groups: np.ndarray, table: bool) -> np.ndarray:
+    """How far each row's distance to its neighbours exceeds the median one, in spreads of that distance.
+
+    Parameters
+    ----------
+    points : rows with tempered tails
+    groups : a code shared by copies, which count once and are not each other's neighbours
+    table : bool
+        Whether the axes are columns. They are then whitened, so that breaking a relation between them counts, and one
+        wild cell is enough, however many ordinary ones surround it. Other distances are squared, as cosine ones are.
+    """
+    rows = np.random.default_rng(0).permutation(np.unique(groups, return_index=True)[1])[:REFERENCE]
+    if len(rows) < 3:
+        return np.zeros(len(points))
+    wildest = np.maximum(points.max(1), -points.min(1))
+    points, k = narrowed(points), min(NEIGHBOURS, 1 + len(rows) // NEIGHBOURS)
+    whiten = _whitening(points[rows]) if table else np.asarray
+    reference, distances = whiten(points[rows]), np.empty(len(points))
+    for start in range(0, len(points), BLOCK):
+        part = slice(start, start + BLOCK)
+        far, near = search(reference, whiten(points[part]), k + 1)
+        others = (groups[rows][near] == groups[part, None]).argsort(1, kind="stable")[:, :k]
+        distances[part] = np.mean(np.take_along_axis(far, others, 1) ** (1 if table else 2), 1)
+    median, upper = np.quantile(distances[rows], ndtr([0, 1]))
+    scores = (distances - median) / (upper - median + (THINNING if table else 0.01 * median + 1e-12))
+    return np.maximum(scores, (wildest - WILD_CELL) + LIMIT) if table else scores
+
+
+def _whitening(points: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(points.T)))
+    matrix = (axes / np.sqrt(variances + SHRINKAGE * variances.mean() + 1e-12)).astype(np.float32)
+    return lambda rows: rows @ matrix
