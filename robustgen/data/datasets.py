@@ -1,16 +1,19 @@
 """Folders of images, and torch Datasets."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 from torch.utils.data import Dataset, Subset, TensorDataset
 
 from robustgen.data.rows import Index, plain_array
 
 SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp", ".avif"}
+OTHER_ORDER = {"RGB;16B": "RGB;16L", "RGB;16L": "RGB;16B", "RGB;16N": "RGB;16B"}  # N is native, so little-endian.
 
 
 class ImageFolder(Dataset):
@@ -46,12 +49,35 @@ class ImageFolder(Dataset):
         return len(self.paths)
 
     def __getitem__(self, index: int) -> tuple[Image.Image, str | None]:
-        try:
-            with Image.open(self.paths[index]) as image:
-                image.draft(None, (256, 256))  # A large JPEG decodes many times faster at a fraction of its size.
-                return ImageOps.exif_transpose(image), self.targets[index]
-        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-            raise ValueError(f"Cannot read the image {self.paths[index]}: {error}") from error
+        with _opened(self.paths[index]) as image:
+            image.draft(None, (256, 256))  # A large JPEG decodes many times faster at a fraction of its size.
+            return ImageOps.exif_transpose(image), self.targets[index]
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
+    try:
+        with Image.open(path) as image:
+            yield image
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise ValueError(f"Cannot read the image {path}: {error}") from error
+
+
+def _low_bytes(dataset: object, position: int) -> np.ndarray | None:
+    """What PIL drops of a folder's file with 16 bits a colour: the bytes that it keeps if told the other byte order."""
+    if isinstance(dataset, Subset):
+        return _low_bytes(dataset.dataset, dataset.indices[position])
+    if not isinstance(dataset, ImageFolder):
+        return None
+    with _opened(dataset.paths[position]) as image:
+        options = [tile.args if isinstance(tile.args, tuple) else (tile.args,) for tile in image.tile]
+        if not options or options[0][0] not in OTHER_ORDER:
+            return None
+        image.tile = [
+            tile._replace(args=(OTHER_ORDER[mode], *rest) if rest else OTHER_ORDER[mode])
+            for tile, (mode, *rest) in zip(image.tile, options, strict=True)
+        ]
+        return np.asarray(ImageOps.exif_transpose(image))
 
 
 def labels_of(dataset: Any) -> np.ndarray:
@@ -68,10 +94,13 @@ def labels_of(dataset: Any) -> np.ndarray:
 
 
 class Items:
-    """The inputs of a Dataset or a list, without their labels, each as a string or an array."""
+    """The inputs of a Dataset or a list, without their labels, each as a string or an array.
 
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
+    PIL images and files of 8 or 16 bits are all brought to `bits`, or with None each keeps its own.
+    """
+
+    def __init__(self, dataset: Any, bits: int | None = None) -> None:
+        self.dataset, self.bits = dataset, bits
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -79,18 +108,23 @@ class Items:
     def __getitem__(self, position: int) -> Any:
         item = self.dataset[int(position)]
         item = item[0] if isinstance(item, tuple | list) else item
-        if isinstance(item, Image.Image):
-            return _pixels(item)
-        return item if isinstance(item, str) else plain_array(item)
+        if not isinstance(item, Image.Image):
+            return item if isinstance(item, str) else plain_array(item)
+        pixels = _pixels(item)
+        if self.bits == 8:
+            return (pixels >> 8).astype(np.uint8) if pixels.dtype == np.uint16 else pixels
+        if item.mode == "RGB" and (low := _low_bytes(self.dataset, int(position))) is not None:
+            return pixels.astype(np.uint16) << 8 | low
+        return pixels.astype(np.uint16) * 257 if self.bits and pixels.dtype == np.uint8 else pixels
 
     def take(self, index: Index) -> list[Any]:
         return [self[i] for i in (range(len(self))[index] if isinstance(index, slice) else index)]
 
 
 def _pixels(image: Image.Image) -> np.ndarray:
-    """An image of any mode as uint8, shaped (h, w) if it is grey and (h, w, 3) if not."""
+    """An image of any mode as an array, shaped (h, w) if it is grey and (h, w, 3) if not."""
     if image.mode.startswith("I;16"):
-        return (np.asarray(image) >> 8).astype(np.uint8)  # PIL's own conversion clips at 255.
+        return np.asarray(image, np.uint16)
     if image.mode in ("I", "F"):
         return np.asarray(image, np.float32)
     grey = image.mode in ("1", "L", "LA")

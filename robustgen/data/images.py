@@ -47,7 +47,7 @@ class ImageRows:
         return ImageRows(pixels.to(device), self.centre, self.scale)
 
 
-@storable("image-encoder", "shape layout dtype centre scale low high")
+@storable("image-encoder", "shape layout dtype bits centre scale low high")
 class ImageEncoder(Encoder):
     """Images of one size, shaped (channels, height, width), under one affine map to mean 0 and variance 1.
 
@@ -57,19 +57,21 @@ class ImageEncoder(Encoder):
         The map is ``(pixel − centre) / scale``.
     low, high : float
         The range of the training pixels.
+    bits : {8, 16}
+        The depth at which files are read.
     """
 
     kind = "image"
 
-    def __init__(self, images: Any, rows: np.ndarray, shape: tuple[int, ...], seed: int) -> None:
-        self.shape, first = shape, images[rows[0]]
+    def __init__(self, images: Any, rows: np.ndarray, shape: tuple[int, ...], bits: int, seed: int) -> None:
+        self.shape, self.bits, first = shape, bits, images[rows[0]]
         self.layout, self.dtype = _layout(first.shape), first.dtype.name
         sample = gather(_pixels(images, shape, sample_rows(rows, 4 * math.prod(shape), seed))).double()
         self.centre, self.scale = sample.mean().item(), sample.std(correction=0).item() or 1.0
         self.low, self.high = _extent(sample.min().item(), sample.max().item())
 
     def read(self, X: Any) -> ImageRows:
-        images = _as_images(X)
+        images = _as_images(X, self.bits)
         unit = _unit(images, self.low, self.high)
         return ImageRows(_pixels(images, self.shape, np.arange(len(images))), self.centre * unit, self.scale * unit)
 
@@ -89,40 +91,43 @@ class ImageEncoder(Encoder):
         return {"hw": pixels[:, 0], "hwc": np.moveaxis(pixels, 1, -1), "chw": pixels}[self.layout]
 
 
-@storable("photo-encoder", "backbone low high whole shape")
+@storable("photo-encoder", "backbone bits low high whole shape")
 class PhotoEncoder(Encoder):
     """Images as a pretrained network's embeddings, centred and scaled as a whole."""
 
     kind = "embedding"
 
-    def __init__(self, images: Any, rows: np.ndarray, probe: list[np.ndarray], backbone: Backbone, seed: int) -> None:
-        self.backbone = backbone
-        self.low, self.high = _extent(min(float(x.min()) for x in probe), max(float(x.max()) for x in probe))
-        self.whole = Whole(self._embed(images, sample_rows(rows, 5000, seed), 1.0))
+    def __init__(self, images: Any, rows: np.ndarray, probe: list[np.ndarray], backbone: Backbone, bits: int) -> None:
+        self.backbone, self.bits = backbone, bits
+        extremes = min(float(x.min()) for x in probe), max(float(x.max()) for x in probe)
+        self.low, self.high = extremes if bits == 16 else _extent(*extremes)  # Few sensors fill 16 bits.
+        self.whole = Whole(backbone.embed(self._scaled(images, rows, 1.0), training=True))
         self.shape = self.whole.centre.shape
 
     def read(self, X: Any) -> LazyRows:
-        images = _as_images(X)
-        vectors = self._embed(images, np.arange(len(images)), _unit(images, self.low, self.high))
+        images = _as_images(X, self.bits)
+        vectors = self.backbone.embed(self._scaled(images, np.arange(len(images)), _unit(images, self.low, self.high)))
         return LazyRows(vectors.shape, lambda index: self.whole.transform(vectors[index]))
 
     def describe(self) -> dict[str, str]:
         return {"X": f"images, embedded by {self.backbone.name}"}
 
-    def _embed(self, images: Any, rows: np.ndarray, unit: float) -> np.ndarray:
+    def _scaled(self, images: Any, rows: np.ndarray, unit: float) -> ImageRows:
         pixels = _pixels(images, self.backbone.input_shape, rows)
-        return self.backbone.embed(ImageRows(pixels, self.low * unit, (self.high - self.low or 1.0) * unit))
+        return ImageRows(pixels, self.low * unit, (self.high - self.low or 1.0) * unit)
 
 
 def fit_image_encoder(images: Any, rows: np.ndarray, backbone: str | None, device: str, seed: int) -> Encoder:
     """Choose between pixels and a backbone from the size and colour of a few of the images."""
-    images = _as_images(images)
-    probe = [_channels_first(images[i][None])[0] for i in rows[:: 1 + len(rows) // 50]]
+    images, few = _as_images(images, None), rows[:: 1 + len(rows) // 50]
+    bits = 16 if any(images[i].dtype == np.uint16 for i in few) else 8
+    images = _as_images(images, bits)
+    probe = [_channels_first(images[i][None])[0] for i in few]
     channels = max(len(image) for image in probe)
     size = np.median([image.shape[1:] for image in probe], axis=0)
     photographs = channels == 3 and size.max() > PHOTO_SIDE
     if (photographs or backbone != "auto") and (model := choose_backbone(backbone, "images", device)):
-        return PhotoEncoder(images, rows, probe, model, seed)
+        return PhotoEncoder(images, rows, probe, model, bits)
     shrink = min(1, (PHOTO_SIDE if photographs else MAX_SIDE) / size.max())
     height, width = (max(1, round(side * shrink)) for side in size)
     if photographs and backbone == "auto" and not Backbone.installed("images"):
@@ -131,14 +136,14 @@ def fit_image_encoder(images: Any, rows: np.ndarray, backbone: str | None, devic
             "A pretrained backbone is usually far more accurate: pip install 'robustgen[images]'.",
             stacklevel=3,
         )
-    return ImageEncoder(images, rows, (channels, height, width), seed)
+    return ImageEncoder(images, rows, (channels, height, width), bits, seed)
 
 
-def _as_images(X: Any) -> Any:
+def _as_images(X: Any, bits: int | None) -> Any:
     images = as_input(X)
-    if not isinstance(images, Items) and not (
-        len(images.shape) in (3, 4) and images.size and images.dtype.kind in "fiub"
-    ):
+    if isinstance(images, Items):
+        return Items(images.dataset, bits)
+    if not (len(images.shape) in (3, 4) and images.size and images.dtype.kind in "fiub"):
         raise ValueError(
             f"Expected real-valued images shaped (n, h, w), (n, c, h, w) or (n, h, w, c), got shape {images.shape}."
         )

@@ -1,7 +1,9 @@
 """Encoding free text."""
 
 import re
-from itertools import pairwise
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,12 @@ from robustgen.core.stored import storable
 from robustgen.data.backbones import Backbone
 from robustgen.data.rows import Index
 from robustgen.data.scaling import Whole
+from robustgen.data.schema import SPACELESS
 from robustgen.data.wide import Bag
 
-SPACELESS = "\u0e00-\u0e7f\u3040-\u9fff"  # Thai, Japanese and Chinese, where each character counts as a word.
-WORD = re.compile(rf"[{SPACELESS}]|\S+")
 TOKEN = re.compile(rf"[{SPACELESS}]|\w+|[^\w\s]")
+TEXT_WIDTH = 256  # Of the bag of a text. The finer signal in its terms is left to the views.
+HASHES = 2**20
 
 
 @storable("text-column", "backbone weight map width note")
@@ -24,23 +27,49 @@ class Text:
     """Free text, as a backbone's embedding or, without one, as hashed words and word pairs."""
 
     def __init__(self, column: pd.Series, backbone: Backbone | None, seed: int) -> None:
-        self.backbone, self.weight = backbone, 1.0
-        parsed = self.parse(column)
-        self.map = Whole(parsed) if backbone else Bag(parsed, seed)
-        self.width = self.map.transform(parsed[:1]).shape[1]
+        self.backbone, self.weight, texts = backbone, 1.0, strings(column)
+        self.map = Whole(backbone.embed(texts, training=True)) if backbone else Bag(_hashed(texts), seed, TEXT_WIDTH)
+        self.width = self.map.width if isinstance(self.map, Bag) else len(self.map.centre)
         self.note = f"text, embedded by {backbone.name}" if backbone else "text, as hashed words and word pairs"
 
-    def parse(self, values: Any) -> Any:
-        from sklearn.feature_extraction.text import HashingVectorizer
-
-        texts = ["" if pd.isna(cell) else str(cell) for cell in values]
-        if self.backbone:
-            return self.backbone.embed(texts)
-        hasher = HashingVectorizer(analyzer=_terms, alternate_sign=False, norm=None)
-        return sparse.csr_array(hasher.transform(texts))
+    def parse(self, values: Iterable[object]) -> Any:
+        return self.backbone.embed(strings(values)) if self.backbone else _hashed(strings(values))
 
     def encode(self, parsed: Any, index: Index) -> np.ndarray:
         return self.map.transform(parsed[index]) * self.weight
+
+
+def strings(cells: Iterable[object]) -> list[str]:
+    """The cells as texts, of which a missing one is empty."""
+    # The round trip replaces half of a character that was cut in two, which neither a hash nor a tokenizer takes.
+    return ["" if pd.isna(cell) else str(cell).encode(errors="replace").decode() for cell in cells]
+
+
+def count_words(texts: list[str]) -> sparse.csr_array:
+    """How often each text holds each hashed word, stem and pair of stems, whatever their case."""
+    return _hashed(list(map(_composed, texts)))
+
+
+def count_letters(texts: list[str]) -> sparse.csr_array:
+    """How often each text holds each hashed run of three or four characters within a word and its edges."""
+    split = [_composed(text).split() for text in texts]
+    codes, words = pd.factorize(np.array(list(chain.from_iterable(split)), object))
+    starts = np.cumsum([0, *map(len, split)])
+    uses = sparse.csr_array((np.ones(len(codes), np.float32), codes, starts), (len(texts), len(words)))
+    uses.sum_duplicates()
+    # Each distinct word is cut up once. Letters seldom fill all the hashes, and the product's work grows with them.
+    runs = _hashed(words, _runs)
+    used, columns = np.unique(runs.indices, return_inverse=True)
+    counts = uses @ sparse.csr_array((runs.data, columns, runs.indptr), (len(words), len(used)))
+    return sparse.csr_array((counts.data, used[counts.indices], counts.indptr), (len(texts), HASHES))
+
+
+COUNTERS = {"words": count_words, "letters": count_letters}
+
+
+def _composed(text: str) -> str:
+    """One spelling of each accented or full-width letter."""
+    return unicodedata.normalize("NFKC", text)
 
 
 def _terms(text: str) -> list[str]:
@@ -48,3 +77,16 @@ def _terms(text: str) -> list[str]:
     words = TOKEN.findall(text.lower())
     stems = [word[:5] for word in words]
     return [*stems, *(word for word in words if len(word) > 5), *map(" ".join, pairwise(stems))]
+
+
+def _runs(word: str) -> list[str]:
+    word = f" {word} "
+    return [word[start : start + size] for size in (3, 4) for start in range(len(word) - size + 1)]
+
+
+def _hashed(texts: Sequence[str], cut: Callable[[str], list[str]] = _terms) -> sparse.csr_array:
+    from sklearn.feature_extraction import FeatureHasher
+
+    if not len(texts):
+        return sparse.csr_array((0, HASHES))
+    return sparse.csr_array(FeatureHasher(HASHES, input_type="string", alternate_sign=False).transform(map(cut, texts)))

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
@@ -22,7 +23,7 @@ class Reduction:
     def __init__(self, matrix: Any, width: int, seed: int) -> None:
         order = np.argsort(-(matrix * matrix).sum(0), kind="stable")
         # A rank near the number of rows would store their span, and new rows would fall outside it.
-        rank = min(RANK, matrix.shape[0] // 4) if len(order) > width else 0
+        rank = min(RANK, width // 2, matrix.shape[0] // 4) if len(order) > width else 0
         self.kept, self.rest, self.width = order[: width - rank], order[width - rank :], min(width, len(order))
         self.axes = np.zeros((len(self.rest), 0), np.float32)
         if rank:
@@ -33,34 +34,44 @@ class Reduction:
         return np.hstack([kept.toarray() if sparse.issparse(kept) else kept, matrix[:, self.rest] @ self.axes])
 
 
-@storable("bag", "terms unit rarity reduction whole width")
-class Bag:
-    """Encode a wide CSR array as a bag of terms: TF-IDF weights, rows of length 1, then a `Reduction`."""
+@storable("terms", "terms unit rarity")
+class Terms:
+    """TF-IDF weights, in rows of length 1, for at most `limit` of the commonest columns of a wide CSR array."""
 
-    def __init__(self, matrix: sparse.csr_array, seed: int) -> None:
+    def __init__(self, matrix: sparse.csr_array, limit: int) -> None:
         used = np.nan_to_num(matrix.data) != 0
-        terms, position, counts = np.unique(matrix.indices[used], return_inverse=True, return_counts=True)
+        position, terms = pd.factorize(matrix.indices[used], sort=True)
+        counts = np.bincount(position)
         # A term seen once says nothing about any other row, and would identify its own.
-        common = np.sort(np.argsort(-counts, kind="stable")[: min(MAX_TERMS, max(1, np.sum(counts > 1)))])
+        common = np.sort(np.argsort(-counts, kind="stable")[: min(limit, max(1, np.sum(counts > 1)))])
         sizes = np.log(np.abs(matrix.data[used].astype(np.float64)))
         self.terms = terms[common].astype(np.int64)
         self.unit = np.exp(np.bincount(position, sizes) / counts)[common]
         self.rarity = 1 + np.log((1 + matrix.shape[0]) / (1 + counts[common]))
-        weighted = self._weigh(matrix)
-        self.reduction = Reduction(weighted, BAG_WIDTH, seed)
+
+    def weigh(self, matrix: sparse.csr_array) -> sparse.csr_array:
+        # Searching for the terms costs nothing per unused column, of which hashed input has millions.
+        columns = self.terms.searchsorted(matrix.indices)
+        known = (np.append(self.terms, -1)[columns] == matrix.indices) & (np.nan_to_num(matrix.data) != 0)
+        starts = np.append(0, known.cumsum())[matrix.indptr]
+        rows = np.repeat(np.arange(matrix.shape[0]), np.diff(starts))
+        columns, values = columns[known], matrix.data[known]
+        values = np.copysign(np.log1p(np.abs(values / self.unit[columns])), values) * self.rarity[columns]
+        values /= np.sqrt(np.bincount(rows, values**2))[rows]
+        shape = matrix.shape[0], max(1, len(self.terms))
+        return sparse.csr_array((values.astype(np.float32), columns, starts), shape)
+
+
+@storable("bag", "terms unit rarity reduction whole width")
+class Bag(Terms):
+    """Encode a wide CSR array as a bag of terms: TF-IDF weights, then a `Reduction`."""
+
+    def __init__(self, matrix: sparse.csr_array, seed: int, width: int = BAG_WIDTH) -> None:
+        super().__init__(matrix, MAX_TERMS)
+        weighted = self.weigh(matrix)
+        self.reduction = Reduction(weighted, width, seed)
         self.whole = Whole(self.reduction.transform(weighted[:: 1 + matrix.shape[0] // 5000]))
         self.width = self.reduction.width
 
     def transform(self, matrix: sparse.csr_array) -> np.ndarray:
-        return self.whole.transform(self.reduction.transform(self._weigh(matrix)))
-
-    def _weigh(self, matrix: sparse.csr_array) -> sparse.csr_array:
-        # Searching for the terms costs nothing per unused column, of which hashed input has millions.
-        n = matrix.shape[0]
-        columns = self.terms.searchsorted(matrix.indices)
-        known = (columns < self.terms.searchsorted(matrix.indices, "right")) & (np.nan_to_num(matrix.data) != 0)
-        rows = np.repeat(np.arange(n), np.diff(matrix.indptr))[known]
-        columns, values = columns[known], matrix.data[known]
-        values = np.copysign(np.log1p(np.abs(values / self.unit[columns])), values) * self.rarity[columns]
-        values /= np.sqrt(np.bincount(rows, values**2))[rows]
-        return sparse.csr_array((values.astype(np.float32), (rows, columns)), (n, max(1, len(self.terms))))
+        return self.whole.transform(self.reduction.transform(self.weigh(matrix)))

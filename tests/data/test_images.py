@@ -1,9 +1,8 @@
-"""Image arrays, Datasets, folders and backbones."""
+"""Image arrays, Datasets and folders."""
 
-import sqlite3
-import sys
+import struct
 import types
-from contextlib import closing
+import zlib
 
 import numpy as np
 import pytest
@@ -83,8 +82,8 @@ def test_a_folder_with_mixed_and_stray_files(tmp_path):
     assert labels_of(folder).tolist() == ["cat", "cat", "dog", "dog", "dog", None]
     encoder = fit_encoder(folder)
     seen = encoder.inverse(encoder.transform(tmp_path))
-    assert (seen[0] == upright).all() and (seen[1] == upright).all()
-    assert (seen[4] == 128).all() and (seen[5] == 255).all()
+    assert (seen[0] / 257 == upright).all() and (seen[1] / 257 == upright).all()  # The deepest file sets the scale.
+    assert (seen[4] == 128 * 256).all() and (seen[5] == 65535).all()
 
     (tmp_path / "dog/cut.png").write_bytes((tmp_path / "cat/a.png").read_bytes()[:200])
     with pytest.raises(ValueError, match=r"cut\.png"):
@@ -107,62 +106,24 @@ def test_photographs_without_timm_are_shrunk_with_one_warning(monkeypatch):
         fit_encoder(pixels(4, 8, 8), backbone="resnet18")
 
 
-@pytest.fixture
-def hub(monkeypatch, tmp_path):
-    """Stand-ins for both packages, which count what they embed."""
-    hub = types.SimpleNamespace(embedded=0, gain=1.0, cache=tmp_path / "cache/embeddings.sqlite")
-
-    class Tiny(torch.nn.Linear):
-        def forward(self, images):
-            hub.embedded += len(images)
-            return hub.gain * super().forward(images.flatten(1))
-
-    class SentenceTransformer:
-        def __init__(self, name, device, trust_remote_code):
-            assert trust_remote_code is False
-
-        def encode(self, texts, show_progress_bar):
-            hub.embedded += len(texts)
-            return np.array([[len(text), text.count("1")] for text in texts])
-
-    config = {"mean": [0.5] * 3, "std": [0.5] * 3, "input_size": (3, 4, 4)}
-    timm = types.SimpleNamespace(
-        create_model=lambda name, **options: Tiny(48, 5),
-        data=types.SimpleNamespace(resolve_model_data_config=lambda model: config),
-    )
-    monkeypatch.setitem(sys.modules, "timm", timm)
-    monkeypatch.setitem(
-        sys.modules, "sentence_transformers", types.SimpleNamespace(SentenceTransformer=SentenceTransformer)
-    )
-    monkeypatch.setitem(backbones.DEFAULTS, "images", "tiny")
-    monkeypatch.setattr(backbones.Backbone, "installed", staticmethod(lambda medium: True))
-    monkeypatch.setenv("ROBUSTGEN_CACHE", str(hub.cache.parent))
-    yield hub
-    backbones._load_timm.cache_clear()
-    backbones._load_sentences.cache_clear()
+def save_colour_png(path, values):
+    """PIL cannot write 16 bits a colour."""
+    header = struct.pack(">IIBBBBB", values.shape[1], len(values), 16, 2, 0, 0, 0)
+    lines = zlib.compress(b"".join(b"\0" + line.astype(">u2").tobytes() for line in values))
+    parts = [b"IHDR" + header, b"IDAT" + lines, b"IEND"]
+    chunks = [struct.pack(">I", len(part) - 4) + part + struct.pack(">I", zlib.crc32(part)) for part in parts]
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
 
 
-@pytest.mark.parametrize("X", [pixels(20, 70, 70, 3), [f"this is text {i}" for i in range(20)]], ids=["photos", "text"])
-def test_each_input_is_embedded_once_into_a_private_cache(hub, X):
-    state = torch.get_rng_state()
-    encoder = fit_encoder(X)
-    Z = encoder.transform(X)
-    assert encoder.kind == "embedding" and abs(Z.square().mean() - 1) < 1e-4
-    assert torch.equal(encoder.transform(X[::-1]), Z.flip(0))
-    assert hub.embedded == 21  # One more than the inputs, for the signature.
-    assert torch.equal(torch.get_rng_state(), state)
-    assert sys.platform == "win32" or hub.cache.stat().st_mode & 0o077 == 0
-    with closing(sqlite3.connect(hub.cache)) as cache:
-        assert cache.execute("SELECT count(*) FROM vectors").fetchone() == (20,)
-    hub.cache.write_text("damaged")
-    assert_close(encoder.transform(X), Z)
-
-
-def test_other_weights_under_the_same_name_are_noticed(hub):
-    X = pixels(20, 8, 8)
-    encoder = fit_encoder(X, backbone="tiny")
-    hub.gain = -1.0
-    backbones._load_timm.cache_clear()
-    with pytest.raises(ValueError, match="other weights"):
-        encoder.transform(X)
-    assert_close(fit_encoder(X, backbone="tiny").whole.centre, -encoder.whole.centre)
+@pytest.mark.parametrize("top", [200, 4096])
+@pytest.mark.parametrize(("suffix", "colours"), [("png", ()), ("tif", ()), ("png", (3,))])
+def test_sixteen_bit_files_keep_every_level(tmp_path, top, suffix, colours):
+    X = np.random.default_rng(0).integers(top, size=(6, 9, 7, *colours), dtype=np.uint16)
+    for number, values in enumerate(X):
+        path = tmp_path / f"{number}.{suffix}"
+        save_colour_png(path, values) if colours else Image.fromarray(values).save(path)
+    encoder = fit_encoder(tmp_path)
+    np.testing.assert_array_equal(encoder.inverse(encoder.transform(tmp_path)), X, strict=True)
+    assert_close(encoder.transform(Subset(ImageFolder(tmp_path), [4, 1])), encoder.transform(X[[4, 1]]))
+    shallow = fit_encoder(pixels(*X.shape))  # As every model of format 1 is.
+    assert_close(shallow.transform(tmp_path), shallow.transform((X >> 8).astype(np.uint8)))

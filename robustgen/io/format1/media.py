@@ -3,4 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-UPGRADES: dict[str, Callable[[dict[str, Any]], None]] = {}
+
+def _backbone(fields: dict[str, Any]) -> None:
+    fields |= {"revision": None, "brief": False, "gpu": fields.pop("device") != "cpu"}
+
+
+def _images(fields: dict[str, Any]) -> None:
+    fields["bits"] = 8  # Files of 16 bits were cut to their high byte.
+
+
+UPGRADES: dict[str, Callable[[dict[str, Any]], None]] = {
+    "backbone": _backbone,
+    "image-encoder": _images,
+    "photo-encoder": _images,
+}
