@@ -80,6 +80,15 @@ class RobustEstimator(Saveable, BaseEstimator):
         unfamiliar = self.geometry_.unfamiliar(examples.rows)
         return issue_table(self.task_, examples, posterior, p_wrong, index_of(X, y), unfamiliar)
 
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write a model of a table as one ONNX file, encoder included, that needs only onnxruntime to serve."""
+        from robustgen.io.export import write_onnx  # It needs an extra.
+
+        check_is_fitted(self)
+        if self.estimator_ is not None:
+            raise ValueError("Only a network can be exported, and this model has a scikit-learn classifier.")
+        write_onnx(path, self.encoder_, self.scorers_, self.geometry_.stretch, self.network_, self.task_)
+
     def _given(self, X: Any, y: Any, optional: bool = False) -> tuple[Any, Any]:
         """`X` and `y`, of which a folder or a Dataset holds both."""
         X = ImageFolder(X) if isinstance(X, str | os.PathLike) else as_frame(X)
