@@ -13,9 +13,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
 from robustgen.cli.output import say
+from robustgen.estimators.classifier import RobustClassifier
 
 
-def baselines(names: Collection[str], model: Any, X: Any, y: np.ndarray, X_test: Any) -> dict[str, np.ndarray]:
+def baselines(
+    names: Collection[str], model: RobustClassifier, X: Any, y: np.ndarray, X_test: Any
+) -> dict[str, np.ndarray]:
     """Train the named rivals of `model` on the labelled rows of `X`, and return their predictions for `X_test`."""
     predictions = {}
     # Warnings would repeat the main fit's, or be about settings that are not the user's.
@@ -28,7 +31,7 @@ def baselines(names: Collection[str], model: Any, X: Any, y: np.ndarray, X_test:
     return predictions
 
 
-def _cleanlab(model: Any, X: Any, y: np.ndarray, X_test: Any) -> dict[str, np.ndarray]:
+def _cleanlab(model: RobustClassifier, X: Any, y: np.ndarray, X_test: Any) -> dict[str, np.ndarray]:
     """cleanlab needs numbers, so it gets the features that robustgen's own network sees."""
     from cleanlab.classification import CleanLearning
 

@@ -1,21 +1,23 @@
 """Certificates, for the held-out rows of a fit or for a new file."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
-import pandas as pd
 from pydantic import Field, model_validator
 
 from robustgen.cli.config import Location, Reading, Section
-from robustgen.cli.loading import group_codes
+from robustgen.cli.holdout import related
+from robustgen.cli.loading import Loaded
 from robustgen.cli.output import say
-from robustgen.cli.serving import Predictor, load_new, load_predictor, model_file
+from robustgen.cli.serving import Predictor, Served
 from robustgen.core.certificate import Certificate
-from robustgen.core.words import few, fold
-from robustgen.data.subsets import one_of_each, take
+from robustgen.core.words import few
 from robustgen.io.cells import labels, typed
-from robustgen.io.tables import Table, read_table
+from robustgen.io.tables import read_table
+
+if TYPE_CHECKING:
+    from robustgen.bounds.assumptions import Noise
 
 
 class Certify(Section):
@@ -28,6 +30,8 @@ class Certify(Section):
     margin: float | None = Field(default=None, gt=0, le=1)
     noise_matrix: Location | None = None
     audited: bool = False
+    average: Literal["rows", "groups"] = "rows"
+    clip: float | None = Field(default=None, gt=0)
 
     @model_validator(mode="after")
     def _check_assumption(self) -> Self:
@@ -38,25 +42,39 @@ class Certify(Section):
             raise ValueError("A least rate of noise says nothing without a margin.")
         return self
 
-    def apply(self, model: Predictor, X: Any, y: np.ndarray) -> Certificate:
+    def check(self, kind: str) -> None:
+        """Refuse settings that do not go with a `kind` of label."""
+        if kind != "classes" and any(
+            each is not None for each in (self.symmetric_noise, self.margin, self.noise_matrix)
+        ):
+            raise ValueError(f"That assumption is about classes. For {kind}, state --noise-at-most or --audited.")
+        if self.clip and kind != "numbers":
+            raise ValueError(f"Only the error of numbers is clipped, and these labels are {kind}.")
+
+    def apply(self, model: Predictor, data: Loaded) -> Certificate:
         """Certify `model` on rows that it was not trained on."""
         from robustgen import bounds
 
+        self.check(data.labelling.kind)
+        how = self.model_dump(include={"delta", "average", "clip"})
+        how |= {"groups": data.extras["groups"], "sample_weight": data.extras.get("sample_weight")}
         if self.audited:
-            return bounds.certify_audit(model, X, y, self.delta)
-        noise: Any = None
+            return bounds.certify_audit(model, data.X, data.y, **how)
+        return bounds.certify(model, data.X, data.y, noise=self._assumption(model), **how)
+
+    def _assumption(self, model: Predictor) -> "Noise | None":
+        from robustgen import bounds
+
         if self.noise_at_most is not None:
-            noise = bounds.AnyNoise(at_most=self.noise_at_most)
-        elif self.symmetric_noise is not None:
-            noise = bounds.SymmetricNoise(at_least=self.symmetric_noise)
-        elif self.margin is not None:
-            noise = bounds.MarginNoise(margin=self.margin, at_least=self.noise_at_least or 0.0)
-        elif self.noise_matrix:
-            noise = bounds.KnownTransition(_read_matrix(self.noise_matrix, model.classes_))
-        return bounds.certify(model, X, y, delta=self.delta, noise=noise)
+            return bounds.AnyNoise(at_most=self.noise_at_most)
+        if self.symmetric_noise is not None:
+            return bounds.SymmetricNoise(at_least=self.symmetric_noise)
+        if self.margin is not None:
+            return bounds.MarginNoise(margin=self.margin, at_least=self.noise_at_least or 0.0)
+        return bounds.KnownTransition(read_matrix(self.noise_matrix, model.classes_)) if self.noise_matrix else None
 
 
-def _read_matrix(path: Path, classes: np.ndarray) -> np.ndarray:
+def read_matrix(path: Path, classes: np.ndarray) -> np.ndarray:
     """A table with the true classes down its first column and the given labels as its other headings."""
     table = read_table(path, map(str, classes))
     first = table.cells.columns[0]
@@ -66,22 +84,11 @@ def _read_matrix(path: Path, classes: np.ndarray) -> np.ndarray:
     return matrix.loc[classes].to_numpy(float)
 
 
-def certify_file(run: Path, path: Path, label: str | None, reading: Reading, settings: Certify) -> Certificate:
+def certify_file(run: Path, path: Path, label: tuple[str, ...], reading: Reading, settings: Certify) -> Certificate:
     """Certify a saved model on a labelled file. Notes go to standard error, which keeps the result alone."""
-    path.stat()
-    model = load_predictor(model_file(run))
-    layout = getattr(model, "file_layout_", {})
-    data = load_new(model, path, reading, label or layout.get("label"))
+    data = (served := Served(run)).labelled(path, reading, label)
     if data.y is None:
-        raise ValueError("Name the column of labels with --label.")
-    rows = np.flatnonzero(pd.notna(data.y))
-    if settings.audited and len(rows) < len(data.y):
-        raise ValueError("Every row of an audit needs a label, since leaving out the hard ones would bias it.")
-    if len(rows) < len(data.y):
-        data.notes.append(f"Set aside {len(data.y) - len(rows):,} rows without a label.")
-    if (group := layout.get("group")) and fold(group) in map(fold, data.content):
-        groups = group_codes(Table(path.name, data.content).text(group))
-        rows = rows[one_of_each(groups[rows], np.random.default_rng(0))]
-        data.notes.append(f"Scored one random row of each {group!r} ({len(rows):,}), as rows must be independent.")
-    say(*data.notes, error=True)
-    return settings.apply(model, take(data.X, rows), data.y[rows])
+        raise ValueError("Name the array of labels with --label.")
+    data.extras["groups"], notes = related(data)
+    say(*data.notes, *notes, error=True)
+    return settings.apply(served.model, data)

@@ -13,8 +13,13 @@ from robustgen.cli.output import say
 app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
 
 Run = Annotated[Path, Argument(help="A run folder or a model file.")]
-Source = Annotated[Path, Argument(help="A CSV, TSV, xlsx, parquet or .npz file, or a folder of images.")]
-Label = Annotated[str | None, Option(metavar="COLUMN", help="The column of labels.")]
+Source = Annotated[Path, Argument(help="A table (CSV, xlsx, parquet, JSON...), an .npz file or a folder of images.")]
+Label = Annotated[list[str] | None, Option(metavar="COLUMN", help="The column of labels, or one for each tag.")]
+Kind = Annotated[str | None, Option(metavar="classes|numbers|tags", help="What the labels are, if not as detected.")]
+Unlabelled = Annotated[list[str] | None, Option(metavar="TEXT", help="A label that means none, such as NA or -1.")]
+Average = Annotated[str, Option(metavar="rows|groups", help="Bound the error of a row, or count each group once.")]
+Ignore = Annotated[list[str] | None, Option(metavar="COLUMNS", help="Columns not to learn from.")]
+Backbone = Annotated[str, Option(help="A pretrained model for images or text, or none.")]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="The text encoding, such as cp1250.")]
 Separator = Annotated[str | None, Option(metavar="CHARACTER", help="What separates fields, such as ';' or tab.")]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet.")]
@@ -64,7 +69,9 @@ def fit(
     path: Source,
     label: Label = None,
     out: Annotated[Path, Option(metavar="FOLDER", help="Where the results go.")] = Path("run"),
-    ignore: Annotated[list[str] | None, Option(metavar="COLUMNS", help="Columns not to learn from.")] = None,
+    kind: Kind = None,
+    unlabelled: Unlabelled = None,
+    ignore: Ignore = None,
     group: Annotated[str | None, Option(metavar="COLUMN", help="Rows that share a value stay together.")] = None,
     weight: Annotated[str | None, Option(metavar="COLUMN", help="Each row's weight.")] = None,
     votes: Annotated[list[str] | None, Option(metavar="COLUMNS", help="One column for each annotator.")] = None,
@@ -73,8 +80,9 @@ def fit(
     delta: Delta = 0.05,
     noise_at_most: AtMost = None,
     symmetric_noise: Symmetric = None,
+    average: Average = "rows",
     compare: Annotated[list[str] | None, Option(metavar="plain,cleanlab", help="Score these on a hold-out.")] = None,
-    backbone: Annotated[str, Option(help="A pretrained model for images or text, or none.")] = "auto",
+    backbone: Backbone = "auto",
     device: Annotated[str, Option(help="cpu, cuda or cuda:N.")] = "auto",
     steps: Annotated[str, Option(metavar="N", help="How many training steps to take.")] = "auto",
     max_time: Annotated[float | None, Option(metavar="SECONDS", help="Stop training after this long.")] = None,
@@ -95,6 +103,8 @@ def fit(
     data = _reading(encoding, separator, sheet, decimal, dates) | {
         "path": path,
         "label": label,
+        "kind": kind,
+        "unlabelled": unlabelled,
         "ignore": ignore,
         "group": group,
         "weight": weight,
@@ -110,7 +120,12 @@ def fit(
         "data": data,
         "model": model,
         "holdout": holdout,
-        "certify": {"delta": delta, "noise_at_most": noise_at_most, "symmetric_noise": symmetric_noise},
+        "certify": {
+            "delta": delta,
+            "noise_at_most": noise_at_most,
+            "symmetric_noise": symmetric_noise,
+            "average": average,
+        },
         "compare": compare and ",".join(compare).split(","),
     }
     run_experiment(validated(Config, settings), overwrite)
@@ -122,6 +137,7 @@ def predict(
     path: Source,
     out: Annotated[Path, Option(help="The CSV file to write.")] = Path("predictions.csv"),
     keep: Annotated[list[str] | None, Option(metavar="COLUMNS", help="Copy these columns, or 'row'.")] = None,
+    level: Annotated[float, Option(min=0.01, max=0.999, help="For numbers: how often the interval should hold.")] = 0.9,
     encoding: Encoding = None,
     separator: Separator = None,
     sheet: Sheet = None,
@@ -129,12 +145,12 @@ def predict(
     dates: Dates = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a file that holds no predictions.")] = False,
 ) -> None:
-    """Write a prediction and class probabilities for each row."""
+    """Write a prediction for each row, with its probabilities or its interval."""
     from robustgen.cli.config import Reading, validated
     from robustgen.cli.predicting import write_predictions
 
     reading = validated(Reading, _reading(encoding, separator, sheet, decimal, dates))
-    write_predictions(run, path, out, reading, keep or [], overwrite)
+    write_predictions(run, path, out, reading, keep or [], level, overwrite)
 
 
 @app.command()
@@ -145,10 +161,13 @@ def certify(
     delta: Delta = 0.05,
     noise_at_most: AtMost = None,
     symmetric_noise: Symmetric = None,
+    average: Average = "rows",
     noise_at_least: Annotated[float | None, Option(metavar="RATE", help="With --margin: at least this.")] = None,
     margin: Annotated[float | None, Option(help="Assume the true label always leads by this chance.")] = None,
     noise_matrix: Annotated[Path | None, Option(help="Assume this known transition matrix (a table).")] = None,
     audited: Annotated[bool, Option("--audited", help="The rows are a random sample with checked labels.")] = False,
+    clip: Annotated[float | None, Option(help="For numbers: the most that one row's error counts for.")] = None,
+    unlabelled: Unlabelled = None,
     json: Annotated[bool, Option("--json", help="Print the certificate as JSON.")] = False,
     encoding: Encoding = None,
     separator: Separator = None,
@@ -168,10 +187,49 @@ def certify(
         "margin": margin,
         "noise_matrix": noise_matrix,
         "audited": audited,
+        "average": average,
+        "clip": clip,
     }
-    reading = validated(Reading, _reading(encoding, separator, sheet, decimal, dates))
-    certificate = certify_file(run, path, label, reading, validated(Certify, settings))
+    reading = validated(Reading, _reading(encoding, separator, sheet, decimal, dates) | {"unlabelled": unlabelled})
+    certificate = certify_file(run, path, tuple(label or ()), reading, validated(Certify, settings))
     say(certificate.to_json() if json else certificate)
+
+
+@app.command()
+def check(
+    path: Source,
+    label: Label = None,
+    test: Annotated[Path | None, Option(help="Other rows, to search for copies of these and for drift.")] = None,
+    out: Annotated[Path | None, Option(help="Write the findings on each row to this CSV file.")] = None,
+    kind: Kind = None,
+    unlabelled: Unlabelled = None,
+    ignore: Ignore = None,
+    backbone: Backbone = "auto",
+    encoding: Encoding = None,
+    separator: Separator = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a file that holds no such findings.")] = False,
+) -> None:
+    """Find copies, outliers, leaks and drift, without training."""
+    from robustgen.cli.checking import check_file
+    from robustgen.cli.config import Data, validated
+
+    data = {"path": path, "label": label, "kind": kind, "unlabelled": unlabelled, "ignore": ignore}
+    source = validated(Data, data | _reading(encoding, separator, sheet, decimal, dates))
+    check_file(source, test, backbone, out, overwrite)
+
+
+@app.command()
+def cache(clear: Annotated[bool, Option("--clear", help="Delete them all.")] = False) -> None:
+    """Show or clear the cached embeddings of training text and images."""
+    from robustgen.data.cache import cache_path, clear_cache
+
+    if clear:
+        return say(f"Freed {clear_cache() / 1e6:,.1f} MB.")
+    size = cache_path().stat().st_size if cache_path().exists() else 0
+    say(f"{size / 1e6:,.1f} MB in {cache_path()}", "ROBUSTGEN_CACHE_MB caps it, and 0 turns it off.")
 
 
 @app.command("run")

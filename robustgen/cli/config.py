@@ -47,6 +47,7 @@ class Reading(Section):
     decimal: Literal["point", "comma"] | None = None
     dates: Literal["day-first", "month-first"] | None = None
     exact_labels: bool = False
+    unlabelled: Annotated[tuple[str, ...], OneOrMore] = ()  # Cells that stand for no label.
 
 
 class Data(Reading):
@@ -54,7 +55,9 @@ class Data(Reading):
 
     name: str | None = None
     path: Location | None = None
-    label: str | None = None  # A table's column, or an array's key in the .npz file or in `label_file`.
+    # A table's column, or one for each tag, or an array's key in the .npz file or in `label_file`.
+    label: Annotated[tuple[str, ...], OneOrMore] = ()
+    kind: Literal["classes", "numbers", "tags"] | None = None
     ignore: Annotated[tuple[str, ...], OneOrMore] = ()
     group: str | None = None
     weight: str | None = None

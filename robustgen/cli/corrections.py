@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from robustgen.cli.labelling import Labelling
 from robustgen.cli.loading import Loaded
 from robustgen.cli.queue import heading
-from robustgen.core.words import fold, nearest
-from robustgen.io.cells import labels
+from robustgen.core.words import fold
 from robustgen.io.tables import Table, read_table
 
 # Up to a tenth of a file's lines, or two, may be about rows that were edited or deleted since. A column in which more
@@ -18,11 +18,11 @@ _STRAY_SHARE, _STRAY_LINES = 0.1, 2
 _DIGITS = 4  # Of a fraction. Spreadsheets keep at least seven, and rounding twice must seldom change these.
 
 
-def read_corrections(paths: Iterable[Path], data: Loaded, prints: np.ndarray, exact: bool) -> np.ndarray:
+def read_corrections(paths: Iterable[Path], data: Loaded, prints: np.ndarray) -> np.ndarray:
     """The label that was typed for each row of `data`, or None. `prints` are the rows' fingerprints."""
     corrected = np.full(len(data.content), None)
     for path in paths:
-        for position, label in _corrections(path, data, prints, exact):
+        for position, label in _corrections(path, data, prints):
             if corrected[position] not in (None, label):
                 row = f"{data.content.index.name} {data.content.index[position]}"
                 raise ValueError(f"{path.name} corrects {row} in two ways: {corrected[position]!r} and {label!r}.")
@@ -30,20 +30,15 @@ def read_corrections(paths: Iterable[Path], data: Loaded, prints: np.ndarray, ex
     return corrected
 
 
-def _corrections(path: Path, data: Loaded, prints: np.ndarray, exact: bool) -> Iterator[tuple[int, object]]:
+def _corrections(path: Path, data: Loaded, prints: np.ndarray) -> Iterator[tuple[int, object]]:
     key = str(data.content.index.name)
     table = read_table(path, [key, "corrected"])
     own = {fold(name): name for name in table.cells}
-    classes = set(data.y.tolist()) - {None}
-    answers = labels(table, filter(None, ["corrected", own.get("given")]), classes, exact=exact)
-    lines = pd.DataFrame(
-        {"corrected": answers["corrected"], "given": answers[own["given"]] if "given" in own else None}
-    )
+    lines = pd.DataFrame({"corrected": data.labelling.answers(table, "corrected")}, table.cells.index, dtype=object)
     if lines["corrected"].isna().all():
         raise ValueError(f"{path.name} has nothing in its 'corrected' column.")
-    for line, label in lines["corrected"].dropna().items():
-        if label not in classes:
-            raise ValueError(f"{path.name}, line {line}: {label!r} is not a class. {nearest(label, classes)}")
+    given = data.labelling.answers(table, "given", strict=False) if "given" in own else None
+    lines["given"] = pd.Series(given, lines.index, object)
 
     rows = pd.DataFrame({"label": pd.Series(data.y.tolist(), dtype=object), "print": prints})
     if content := _content(table, lines["corrected"].notna(), data, prints):
@@ -54,7 +49,7 @@ def _corrections(path: Path, data: Loaded, prints: np.ndarray, exact: bool) -> I
         lines["place"] = pd.Index(rows["content"]).get_indexer(lines["content"])
         if key == "row":
             data.note(f"{path.name} repeats none of the data's cells, so its rows are matched by number alone.")
-    yield from _place(path.name, lines, rows, labelled="given" in own)
+    yield from _place(path.name, lines, rows, data.labelling if "given" in own else None)
 
 
 def _content(table: Table, needed: pd.Series, data: Loaded, prints: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
@@ -90,28 +85,39 @@ def _as_resaved(cells: pd.Series) -> pd.Series:
     return pd.Series(text.to_numpy()[codes], dtype=object)
 
 
-def _place(name: str, lines: pd.DataFrame, rows: pd.DataFrame, labelled: bool) -> Iterator[tuple[int, object]]:
-    """The position and the label of each correction. A line's `place` counts only where its content bears it out."""
+def _place(
+    name: str, lines: pd.DataFrame, rows: pd.DataFrame, labelling: Labelling | None
+) -> Iterator[tuple[int, object]]:
+    """The position and the label of each correction. A line's `place` counts only where its content bears it out.
+
+    `labelling` compares the given labels, if the lines have them.
+    """
     stayed = (lines["place"] >= 0) & (rows["content"].to_numpy()[lines["place"]] == lines["content"])
     moved, label = not stayed.all(), rows["label"].to_numpy()
     # A line without a correction matters only if its label was typed over, which would otherwise be lost.
-    changed = labelled & ~(stayed & (label[lines["place"]] == lines["given"].to_numpy()))
-    lines = lines.assign(stayed=stayed)[lines["corrected"].notna() | changed]
+    changed = np.zeros(len(lines), bool)
+    if labelling:
+        changed = ~(stayed.to_numpy() & labelling.same(label[lines["place"]], lines["given"].to_numpy()))
+
+    def among(found: np.ndarray, wanted: object) -> np.ndarray:
+        return found[labelling.same(label[found], np.fromiter([wanted], object))] if labelling else found
+
+    lines = lines.assign(settled=stayed & ~changed)[lines["corrected"].notna() | changed]
     wanted = rows[rows["content"].isin(lines["content"])]
-    alike = {content: wanted.index[found] for content, found in wanted.groupby("content").indices.items()}
-    taken = set(lines["place"][lines["stayed"] & lines["corrected"].notna() & ~changed])
+    alike = {content: wanted.index.to_numpy()[found] for content, found in wanted.groupby("content").indices.items()}
+    taken = set(lines["place"][lines["settled"]])
     for line in lines.itertuples():
         where = f"{name}, line {line.Index}"
-        found = list(alike.get(line.content, ())) if moved else [line.place]
-        if not found and line.corrected is not None:
+        found = np.array(alike.get(line.content, ()) if moved else [line.place], int)
+        if not len(found) and line.corrected is not None:
             raise ValueError(
                 f"{where}: the data no longer has this row. If you edited the row, edit this line alike. "
                 "If you deleted it, delete this line."
             )
-        fitting = [row for row in found if not labelled or label[row] == line.given]
-        # The label may also have been put right in the data itself.
-        fitting = fitting or [row for row in found if line.corrected is not None and label[row] == line.corrected]
-        if found and not fitting:
+        fitting = among(found, line.given)
+        if not len(fitting) and line.corrected is not None:  # It may also have been put right in the data itself.
+            fitting = among(found, line.corrected)
+        if len(found) and not len(fitting):
             raise ValueError(
                 f"{where} has the given label {line.given!r}, but the data has {label[found[0]]!r}. "
                 "Type corrections in the 'corrected' column only."

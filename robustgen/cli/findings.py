@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from robustgen.cli.certifying import Certify
+from robustgen.cli.checking import faults
 from robustgen.cli.loading import Loaded
 from robustgen.cli.output import say
 from robustgen.core.certificate import Certificate
@@ -30,6 +31,7 @@ class Findings:
     figures: dict[str, object] = field(default_factory=dict)  # For the last line of metrics.jsonl.
     scores: "Scores | None" = None
     certificates: list[Certificate] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
 
     def columns(self) -> dict[str, str]:
         """How each column of a table was read and used, or how images were."""
@@ -49,6 +51,14 @@ class Findings:
         for role in dict.fromkeys(columns.values()):
             say(f"  {role}: {few(name for name in columns if columns[name] == role)}")
 
+    def tell_faults(self) -> None:
+        """Print what is wrong with the training data itself."""
+        from robustgen.inspection.check import check_data
+
+        X = self.train.X
+        self.faults = faults(check_data(X, self.train.y, backbone=None, embeddings=self.model.encode(X)), self.train)
+        say(*self.faults)
+
     def tell_noise(self) -> None:
         """Print how many labels are wrong, and what to check."""
         from robustgen.plots.summary import Summary
@@ -67,7 +77,7 @@ class Findings:
             self.figures["estimated_accuracy"] = summary.accuracy
             say(f"The model is right on about {summary.accuracy:.1%} of new rows (an estimate, on true labels).")
         if train.y_true is not None:
-            wrong = pd.notna(train.y) & (train.y != train.y_true)
+            wrong = pd.notna(train.y) & ~train.labelling.same(train.y, train.y_true)
             self.figures |= {"wrong": wrong.sum(), "wrong_and_flagged": (wrong & flagged).sum()}
             say(f"In truth {wrong.mean():.1%} are wrong, including {(wrong & flagged).sum():,} of the flagged rows.")
 
@@ -75,13 +85,12 @@ class Findings:
         """Score the model and its `rivals` on rows that were not trained on, against the best labels that they have."""
         from robustgen.plots.summary import Scores
 
-        train, held = self.train, self.held
+        train, held, weights = self.train, self.held, None
         if train.X_test is not None:
             X, y, against = train.X_test, train.y_test, "the test labels"
-        elif held and held.y_true is not None:
-            X, y, against = held.X, held.y_true, "the unspoiled labels"
         elif held:
-            X, y, against = held.X, held.y, "the given labels"
+            X, weights = held.X, held.extras.get("sample_weight")
+            y, against = (held.y, "the given labels") if held.y_true is None else (held.y_true, "the unspoiled labels")
         else:
             return
         predictions = {"robustgen": self.model.predict(X)}
@@ -89,19 +98,37 @@ class Findings:
             from robustgen.cli.baselines import baselines
 
             predictions |= baselines(rivals, self.model, train.X, train.y, X)
-        accuracy = {name: float(np.mean(guess == y)) for name, guess in predictions.items()}
-        self.scores = Scores(against, len(y), accuracy)
-        self.figures |= {"accuracy": accuracy, "accuracy_against": against}
-        say("", f"Accuracy against {against} of {len(y):,} rows kept out of training (estimates):")
-        say(*(f"  {share:6.1%}  {name}" for name, share in accuracy.items()))
+        known, numbers = pd.notna(y), train.labelling.kind == "numbers"
+        scores = {
+            name: float(
+                np.average(self._by_row(guess[known], y[known]), weights=None if weights is None else weights[known])
+            )
+            for name, guess in predictions.items()
+        }
+        self.scores = Scores(against, known.sum(), scores)
+        self.figures |= {"mean_absolute_error" if numbers else "accuracy": scores, "accuracy_against": against}
+        measure = {"classes": "accuracy", "numbers": "mean absolute error", "tags": "accuracy of whole rows"}
+        measure = ("" if weights is None else "weighted ") + measure[train.labelling.kind]
+        say("", f"{measure.capitalize()} against {against} of {known.sum():,} rows kept out of training (estimates):")
+        say(*(f"  {score:{'6.4g' if numbers else '6.1%'}}  {name}" for name, score in scores.items()))
+
+    def _by_row(self, predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Each row's absolute error, or whether it is right."""
+        if self.train.labelling.kind == "numbers":
+            return np.abs(predicted - y.astype(float))
+        if self.train.labelling.kind == "tags":
+            names = self.model.classes_
+            return np.array([{*names[row > 0].tolist()} == {*tags} for row, tags in zip(predicted, y, strict=True)])
+        return predicted == y
 
     def certify(self, settings: Certify, folder: Path) -> None:
         """Write the certificate of the held-out rows, if there are any, and the rows behind it."""
         if held := self.held:
-            self.certificates.append(certificate := settings.apply(self.model, held.X, held.y))
+            self.certificates.append(certificate := settings.apply(self.model, held))
             (folder / "certificate.json").write_text(certificate.to_json(), "utf-8")
             if label := held.layout.get("label"):
-                write_table(held.content.assign(**{label: held.y}), folder / "held_out_rows.csv")
+                spoiled = {} if held.y_true is None else {label[0]: held.y}
+                write_table(held.content.assign(**spoiled), folder / "held_out_rows.csv")
             say("", certificate)
 
     def write_report(self, folder: Path, title: str, lines: pd.DataFrame) -> None:
@@ -121,4 +148,5 @@ class Findings:
             certificates=self.certificates,
             columns=self.columns(),
             notes=self.train.notes,
+            faults=self.faults,
         )

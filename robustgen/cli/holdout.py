@@ -1,28 +1,48 @@
-"""Setting rows aside for a certificate."""
+"""Setting rows aside for a certificate, and finding the rows that are not independent of each other."""
 
 import numpy as np
 import pandas as pd
 
 from robustgen.cli.loading import Loaded
 from robustgen.core.words import few
-from robustgen.data.subsets import one_of_each
 
 
-def hold_out(data: Loaded, share: float | None, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Positions to train on, and positions for a certificate: independent rows, so only one of each group."""
-    rows = np.arange(len(data.y))
-    if not share:
-        return rows, rows[:0]
-    groups, rng = data.extras.get("groups", rows), np.random.default_rng([seed, 2])
-    usable = rows[pd.notna(data.y) & (data.extras.get("sample_weight", 1) > 0)]
-    candidates = usable[one_of_each(groups[usable], rng)]
-    held = np.sort(rng.choice(candidates, round(share * len(candidates)), replace=False))
-    train = rows[~np.isin(groups, groups[held])]
-    if not 0 < len(held) < len(candidates):
-        raise ValueError(f"A holdout of {share} of {len(candidates)} rows or groups leaves one side empty.")
-    data.note(f"Held out {len(rows) - len(train):,} random rows.")
-    if "groups" in data.extras:
-        data.note(f"They are {len(held):,} whole groups, of which one row each is scored.")
-    if unseen := set(data.y[held]) - set(data.y[train]):
-        data.note(f"The hold-out took every row of class {few(sorted(unseen))}, which the model will never predict.")
-    return train, held
+def related(data: Loaded) -> tuple[np.ndarray, list[str]]:
+    """A number for each row, shared by copies, near copies, the rows of one item and those of one named group.
+
+    The notes say what was found.
+    """
+    from robustgen.inspection.duplicates import related_rows
+
+    groups, item = data.extras.get("groups"), None
+    # The column that identifies an item is just the one that a user ignores.
+    if groups is None and (ignored := [name for name, role in data.roles.items() if role.startswith("ignored")]):
+        groups, item = related_rows(pd.concat([data.X, data.content[ignored].set_axis(data.X.index)], axis=1))
+    codes, column = related_rows(data.X, groups)
+    if (item := item or column) is not None:
+        return codes, [f"Column {item!r} seems to identify repeated items, whose rows are kept together as a group."]
+    if "groups" not in data.extras and (repeats := len(codes) - len(np.unique(codes))):
+        return codes, [f"{repeats:,} rows are copies or near copies of others, and are kept with them as a group."]
+    return codes, []
+
+
+def hold_out(data: Loaded, share: float, seed: int) -> tuple[np.ndarray, Loaded]:
+    """The positions to train on, and the other rows: a random `share` of the groups of related rows, each whole."""
+    groups, notes = related(data)
+    for note in notes:
+        data.note(note)
+    usable = pd.notna(data.y) & (data.extras.get("sample_weight", 1) > 0)
+    candidates = np.unique(groups[usable])
+    chosen = np.random.default_rng([seed, 2]).choice(candidates, round(share * len(candidates)), replace=False)
+    if not 0 < len(chosen) < len(candidates):
+        raise ValueError(f"A holdout of {share} of {len(candidates)} independent rows or groups leaves one side empty.")
+    aside = np.isin(groups, chosen)
+    whole = f", which are {len(chosen):,} whole groups" if aside.sum() > len(chosen) else ""
+    data.note(f"Held out {aside.sum():,} random rows{whole}.")
+    if data.labelling.kind != "numbers":
+        taken, left = (data.labelling.counts(data.y[rows]).index for rows in (aside, ~aside))
+        if len(unseen := taken.difference(left)):
+            data.note(f"The hold-out took every row of class {few(unseen)}, which the model will never predict.")
+    held = data.at(np.flatnonzero(aside))
+    held.extras["groups"] = groups[aside]
+    return np.flatnonzero(~aside), held

@@ -1,9 +1,8 @@
-"""From a config's data section, or a file given to a fitted model, to rows and labels."""
+"""From a config's data section to rows and labels."""
 
 import fnmatch
-import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,12 +12,14 @@ import numpy as np
 import pandas as pd
 
 from robustgen.cli.config import Data, Reading
+from robustgen.cli.labelling import Labelling, of_array
 from robustgen.cli.output import say
-from robustgen.core.words import few, fold
+from robustgen.core.spelled import spelled
+from robustgen.core.words import few
 from robustgen.data.sources import load_source
 from robustgen.data.subsets import take
-from robustgen.io.cells import labels, typed
-from robustgen.io.tables import Table, read_table
+from robustgen.io.cells import typed, votes
+from robustgen.io.tables import Table, is_table, read_table
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Loaded:
     layout: dict[str, Any] = field(default_factory=dict)  # What a model must remember to read new files alike.
     notes: list[str] = field(default_factory=list)
     files: Sequence[Path] = ()  # The images, if the source is a folder.
+    labelling: Labelling = field(default_factory=Labelling)
 
     @property
     def shown(self) -> pd.DataFrame:
@@ -67,44 +69,52 @@ class Loaded:
 def load_data(data: Data, seed: int) -> Loaded:
     """Read a table, a folder of images, an .npz file or a named data set, and print what was decided about it."""
     loaded = _load(data, seed)
+    if loaded.y is not None:
+        loaded.labelling = loaded.labelling.knowing(loaded.y)
     say(*loaded.notes)
     return loaded
 
 
 def _load(data: Data, seed: int) -> Loaded:
-    if data.path and data.path.suffix != ".npz" and not data.path.is_dir():
+    if data.path and is_table(data.path):
         return _from_table(data, data.path)
-    if data.ignore or data.group or data.weight or data.votes not in ((), True, False):
-        raise ValueError("The ignore, group, weight and votes options name columns, so they need a table.")
+    if data.ignore or data.group or data.weight or data.votes not in ((), True, False) or len(data.label) > 1:
+        raise ValueError("Options that name columns, such as ignore, group, weight and votes, need a table.")
     if data.path and data.path.is_dir():
-        return from_folder(data.path, data)
-    options = data.model_dump(include={"root", "download", "label", "label_file", "test_size"})
-    split = load_source(data.path or str(data.name), seed=seed, **options)
+        kind = data.kind or "classes"
+        return from_folder(data.path, Labelling(kind, data.exact_labels, data.unlabelled, data.decimal))
+    options = data.model_dump(include={"root", "download", "label_file", "test_size"})
+    split = load_source(data.path or str(data.name), label=next(iter(data.label), None), seed=seed, **options)
     if data.votes and split.votes is None:
         raise ValueError(f"{data.path or data.name} has no votes.")
-    loaded = Loaded(split.X_train, split.y_train, unnamed(split.X_train), split.X_test, split.y_test, split.y_true)
+    loaded = Loaded(split.X_train, None, unnamed(split.X_train), split.X_test)
+    loaded.labelling, loaded.y = of_array(np.asarray(split.y_train), split.X_train, data.kind)
+    loaded.y_test, loaded.y_true = (
+        None if y is None else of_array(np.asarray(y), None, loaded.labelling.kind)[1]
+        for y in (split.y_test, split.y_true)
+    )
+    if data.unlabelled:
+        loaded.y = np.where(np.isin([spelled(label) for label in loaded.y.tolist()], data.unlabelled), None, loaded.y)
     loaded.extras = {"votes": split.votes} if data.votes else {}
     loaded.notes = [f"Read {len(split.y_train):,} training rows."]
     return loaded
 
 
-def read_file(path: Path, reading: Reading, expect: Iterable[str | None]) -> Table:
-    return read_table(path, filter(None, expect), reading.encoding, reading.separator, reading.sheet)
-
-
-def unnamed(X: Any) -> pd.DataFrame:
-    cells = X[:, :20] if getattr(X, "ndim", 0) == 2 else None
+def unnamed(X: Sized) -> pd.DataFrame:
+    """What to show of rows that have no names: the first columns of a matrix, or nothing."""
+    cells = X[:, :20] if isinstance(X, np.ndarray) and X.ndim == 2 else None
     return pd.DataFrame(cells, pd.RangeIndex(len(X), name="row")).rename(columns="x{}".format)
 
 
-def from_folder(path: Path, reading: Reading, classes: Iterable[object] = ()) -> Loaded:
+def from_folder(path: Path, labelling: Labelling) -> Loaded:
+    """Images, each labelled by the subfolder that it lies in."""
     from robustgen.data.datasets import ImageFolder
 
     images = ImageFolder(path)
     names = pd.Index([image.relative_to(path).as_posix() for image in images.paths], name="file")
     table = Table(path.name, pd.DataFrame({"folder": images.targets}, names), [f"Found {len(names):,} images."])
-    y = labels(table, ["folder"], classes, exact=reading.exact_labels)["folder"].to_numpy()
-    return Loaded(images, y, pd.DataFrame(index=names), notes=table.notes, files=images.paths)
+    y = labelling.read(table, ["folder"])
+    return Loaded(images, y, pd.DataFrame(index=names), notes=table.notes, files=images.paths, labelling=labelling)
 
 
 def named_columns(table: Table, names: Iterable[str]) -> list[str]:
@@ -116,69 +126,52 @@ def named_columns(table: Table, names: Iterable[str]) -> list[str]:
 
 def _from_table(data: Data, path: Path) -> Loaded:
     voters = () if isinstance(data.votes, bool) else data.votes
-    table = read_file(path, data, [data.label, data.group, data.weight, *voters, *data.ignore])
-    label, group, weight = (name and table.find(name) for name in (data.label, data.group, data.weight))
-    votes = [name for name in named_columns(table, voters) if name != label]
-    roles = dict.fromkeys(named_columns(table, data.ignore), "ignored, as asked") | dict.fromkeys(votes, "votes")
-    roles |= {name: role for name, role in [(group, "group"), (weight, "weight"), (label, "label")] if name}
+    single = {"group": data.group, "weight": data.weight}
+    expected = [*data.label, *filter(None, single.values()), *voters, *data.ignore]
+    table = read_table(path, expected, data.encoding, data.separator, data.sheet)
+    single = {role: name and table.find(name) for role, name in single.items()}
+    label = named_columns(table, data.label)
+    voters = [name for name in named_columns(table, voters) if name not in label]
+    roles = dict.fromkeys(named_columns(table, data.ignore), "ignored, as asked") | dict.fromkeys(voters, "votes")
+    roles |= {name: role for role, name in single.items() if name} | dict.fromkeys(label, "label")
     others = [name for name in table.cells if name not in roles]
     features, types = typed(table, others, spellings=[data.decimal, data.dates])
     if features.shape[1] == 0:
         raise ValueError(f"{table.name} has no column left to learn from. Is the separator right (--separator)?")
     loaded = Loaded(features, None, table.cells.rename_axis("row"), roles=roles, notes=table.notes)
-    loaded.layout = {"types": types, "label": label, "group": group, "exact_labels": data.exact_labels}
-    if label or votes:
-        opinions = labels(table, filter(None, [label, *votes]), exact=data.exact_labels)
-        opinions[votes] = _without_gaps(table, opinions[votes], opinions[label] if label else [])
-        loaded.y = np.array(opinions[label] if label else [_plurality(row) for row in opinions.to_numpy()], object)
-        _check_classes(table.name, label or "votes", pd.Series(loaded.y).dropna(), data.exact_labels)
-    if votes:
-        loaded.extras["votes"] = opinions[votes]
-    if group:
-        loaded.extras["groups"] = group_codes(table.text(group))
-    if weight:
-        weights, _ = typed(table, [weight], {weight: ("number", None)}, [data.decimal])
-        if not (valid := weights[weight] >= 0).all():
-            raise ValueError(f"{table.name}, row {valid.idxmin()}: the weight must be a number, 0 or more.")
-        loaded.extras["sample_weight"] = weights[weight].to_numpy(float)
+    loaded.extras = read_roles(table, single, data)
+    labelling = Labelling(exact=data.exact_labels, missing=data.unlabelled, decimal=data.decimal)
+    if voters:
+        if len(label) > 1 or data.kind not in (None, "classes"):
+            raise ValueError("Votes are for classes, not for numbers or tags.")
+        opinions = votes(table, next(iter(label), None), voters, exact=data.exact_labels, missing=data.unlabelled)
+        loaded.extras["votes"] = opinions[voters]
+        loaded.y = np.array(opinions[label[0]] if label else [_plurality(row) for row in opinions.to_numpy()], object)
+    elif label:
+        labelling = labelling.detect(table, label, features, data.kind)
+        loaded.y = labelling.read(table, label)
+    if loaded.y is not None:
+        labelling.check(loaded.y, f"{table.name}: the label column {few(map(repr, label or ['votes']), 3)}")
+    written = {"exact": labelling.exact, "missing": labelling.missing, "unit": labelling.unit, "mark": labelling.mark}
+    loaded.labelling, loaded.layout = labelling, {"types": types, "label": label, **single, "labelling": written}
     table.notes.append(f"Read {len(features):,} rows of {table.name}.")
     return loaded
 
 
-def group_codes(names: pd.Series) -> np.ndarray:
-    """A number for each group. A row that names no group is a group of its own."""
-    return np.where(names == "", len(names) + np.arange(len(names)), pd.factorize(names)[0])
-
-
-def _without_gaps(table: Table, votes: pd.DataFrame, given: Iterable[object]) -> pd.DataFrame:
-    """Take -1 as no vote, unless it is a label, one of only two values, or gaps are left empty elsewhere."""
-    marks = votes.isin([-1, "-1"])
-    if not marks.any(axis=None) or votes.isna().any(axis=None) or {-1, "-1"} & {*given} or votes.stack().nunique() < 3:
-        return votes
-    table.notes.append("Took -1 as no vote. If it is a class, give it another name.")
-    return votes.where(~marks, None)
+def read_roles(table: Table, columns: Mapping[str, str | None], reading: Reading) -> dict[str, Any]:
+    """The arguments of `fit` that come from the `columns` which are named for a role, such as "group"."""
+    extras = {}
+    if group := columns.get("group"):
+        names = table.text(group)  # A row that names no group is a group of its own.
+        extras["groups"] = np.where(names == "", len(names) + np.arange(len(names)), pd.factorize(names)[0])
+    if weight := columns.get("weight"):
+        weights, _ = typed(table, [weight], {weight: ("number", None)}, [reading.decimal])
+        if not (valid := weights[weight] >= 0).all():
+            raise ValueError(f"{table.name}, row {valid.idxmin()}: the weight must be a number, 0 or more.")
+        extras["sample_weight"] = weights[weight].to_numpy(float)
+    return extras
 
 
 def _plurality(votes: np.ndarray) -> object:
     cast = [vote for vote in votes if vote is not None]
     return max(cast, key=cast.count, default=None)
-
-
-def _check_classes(file: str, column: str, given: pd.Series, exact: bool) -> None:
-    """Refuse, before torch is even imported, a column that does not hold one class for each row."""
-    classes = [str(label) for label in given.unique()]
-    decimals = [label for label in classes if re.fullmatch(r"-?\d*[.,]\d+([eE][-+]?\d+)?", label)]
-    fractions = len(decimals) > len(classes) / 2
-    names = {fold(label) for label in classes}
-    lists = [label for label in classes if len(parts := re.split("[,;|]", label)) > 1 and {*map(fold, parts)} <= names]
-    if len(classes) < 2:
-        problem = f"has only one class, {classes[0]!r}" if classes else "is empty"
-    elif len(classes) > len(given) / 2 and (len(classes) > 20 or fractions):
-        problem = f"has {len(classes):,} values in {len(given):,} rows, so it is continuous or an identifier"
-    elif fractions and len(classes) > 20 and not exact:
-        problem = f"holds continuous numbers ({few(classes, 3)}). If they are classes, pass --exact-labels"
-    elif lists and not exact:
-        problem = f"is multi-label ({lists[0]!r}), and a row takes one class. If that is one class, pass --exact-labels"
-    else:
-        return
-    raise ValueError(f"{file}: the label column {column!r} {problem}.")

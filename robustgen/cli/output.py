@@ -30,3 +30,16 @@ def write_metrics(folder: Path, records: Iterable[Mapping[str, Any]]) -> None:
             plain = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in record.items()}
             strict = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in plain.items()}
             print(json.dumps(strict), file=file)
+
+
+def check_target(out: Path, inputs: Iterable[Path | None], overwrite: bool, start: str) -> None:
+    """Refuse to write a CSV file over an input or, unless `overwrite`, over any but one with the same `start`."""
+    if out.is_dir() or out.suffix.lower() not in ("", ".csv", ".txt"):
+        raise ValueError(f"The result is written as CSV. Give --out a name that ends in .csv, not {out}.")
+    if not out.exists():
+        return
+    if any(each and out.samefile(each) for each in inputs):
+        raise FileExistsError(f"{out} is an input of this command. Choose another --out.")
+    with out.open(encoding="utf-8-sig", errors="replace") as earlier:
+        if not overwrite and earlier.read(len(start)) not in ("", start):
+            raise FileExistsError(f"{out} exists, and this command did not write it. Pass --overwrite to replace it.")

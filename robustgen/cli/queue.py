@@ -9,6 +9,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from robustgen.cli.loading import Loaded
+from robustgen.core.spelled import spelled
 
 MAX_COPIED = 50  # The most columns of the data that the queue repeats.
 _BLOCK = 20_000  # Rows joined at a time, which bounds the memory that fingerprints take.
@@ -41,6 +42,8 @@ def _as_bytes(data: Loaded) -> Iterable[bytes]:
 def sheet(data: Loaded, corrected: np.ndarray, prints: np.ndarray) -> pd.DataFrame:
     """Every row as a line of a corrections file: its name, its labels, its fingerprint and its first cells."""
     own = {"given": data.y, "corrected": corrected, "fingerprint": prints}
+    if data.labelling.kind != "classes":
+        own |= {name: [spelled(label) or None for label in own[name]] for name in ("given", "corrected")}
     lines = pd.DataFrame(own, data.content.index, dtype=object).reset_index()
     cells = data.shown.iloc[:, :MAX_COPIED].reset_index(drop=True)
     return pd.concat([lines, cells.rename(columns=lambda name: heading(name, str(lines.columns[0])))], axis=1)
@@ -58,6 +61,8 @@ def review_queue(issues: pd.DataFrame, train: np.ndarray, lines: pd.DataFrame) -
     Rows that were checked before come last, held out or not, so that corrections add up.
     """
     checked = lines["corrected"].notna()
+    tags = [name for name in ("suggested", "doubtful") if "doubtful" in issues]
+    issues = issues.assign(**{name: issues[name].map(spelled) for name in tags}).replace({"doubtful": {"[]": ""}})
     issues = issues.drop(columns="given").set_axis(train).astype({"suggested": object}).round({"p_wrong": 4})
     issues = issues.reindex(np.union1d(train, np.flatnonzero(checked)))
     rank = issues[["flagged", "p_wrong"]].assign(open=~checked)

@@ -5,7 +5,7 @@ const table = $("queue"), body = table.tBodies[0], CORRECTED = download.headings
 const elements = new Map([...body.rows].map(row => [row.dataset.position, row]));
 const fold = text => text.normalize("NFKC").toLowerCase().trim().replace(/\s+/g, " ");
 const tagsOf = label => label === "[]" ? [] : label.split(";").filter(tag => tag.trim());
-const joined = tags => classes.filter(name => tags.includes(name)).join(";") || "[]";
+const joined = tags => [...new Set(tags)].sort().join(";") || "[]";
 let current = null, list = null;
 
 function make(tag, properties, ...children) {

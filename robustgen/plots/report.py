@@ -10,7 +10,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from robustgen.core.certificate import Certificate
 from robustgen.core.files import atomic
-from robustgen.plots.review import MAX_COLUMNS, Review, spelled
+from robustgen.core.spelled import spelled
+from robustgen.inspection.neighbours import nearest_rows
+from robustgen.plots.review import MAX_COLUMNS, NEIGHBOURS, Review
 from robustgen.plots.summary import Scores, Summary
 
 if TYPE_CHECKING:
@@ -58,8 +60,9 @@ def write_report(
         sheet.insert(0, heading, content.index, allow_duplicates=True)
     teaching = model.next_to_review(TEACHING) if hasattr(model, "next_to_review") else np.zeros(0, int)
     review = Review(issues, content, images, sheet, teaching)
-    X = images if X is None else X
     nearest = np.zeros((len(review.offered), 0), int)
+    if X is not None and len(review.offered):
+        nearest = nearest_rows(model.encode(X), review.offered, min(NEIGHBOURS, len(issues) - 1))
     flagged = review.open[review.open["flagged"]]
     classes = [] if summary.kind == "numbers" else [spelled(name) for name in model.classes_.tolist()]
 

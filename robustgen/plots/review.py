@@ -9,21 +9,12 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from robustgen.core.spelled import spelled
 from robustgen.data.datasets import Items
 
 MAX_QUEUE, MAX_COLUMNS, MAX_LETTERS = 500, 30, 3000
 MIN_QUEUE = 20  # With fewer flags, the next most doubtful rows still show what the queue is for.
 NEIGHBOURS = 3
-TAG_MARK = ";"
-
-
-def spelled(label: object) -> str:
-    """A class, a number or a list of tags as it is written in a cell. No label is an empty cell."""
-    if isinstance(label, list | tuple):
-        return TAG_MARK.join(map(str, label)) or "[]"
-    if pd.isna(label):
-        return ""
-    return f"{label:.15g}" if isinstance(label, float) else str(label)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ import robustgen
 from robustgen.cli import main
 from robustgen.cli.holdout import hold_out
 from robustgen.cli.loading import Loaded
+from robustgen.data.cache import cache_path
 
 CLASSES = np.array(["007", "=1+1", "NA"])
 FIRST_ROW = 4  # Below a title, an empty row and the header.
@@ -44,6 +47,8 @@ def fitted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fitted")
     table, codes = customers(300, 0)
     table.loc[::10, "kind"] = CLASSES[(codes[::10] + 1) % 3]
+    # At the edge of a class, wrong labels could as well be a rule.
+    table.loc[::10, "size"] = ((table["size"][::10] + 10 * codes[::10]) / 2).round(4)
     table.loc[1, "kind"] = ""
     text = "Our customers\n\n" + table.to_csv(sep=";", decimal=",", index=False)
     (folder / "table.csv").write_text(text, "cp1252")
@@ -132,17 +137,26 @@ def test_corrections_are_verified_and_carried_forward(fitted, tmp_path, capsys):
     assert list(row[["given", "corrected", "suggested", "flagged"]]) == ["NA", "007", "007", "False"]
 
 
-def test_a_holdout_takes_whole_groups_and_scores_one_row_of_each():
-    groups = np.arange(200) // 4
-    y = np.where(np.arange(200) % 4, "a", None)
-    train, held = hold_out(Loaded(None, y, pd.DataFrame(), extras={"groups": groups}), 0.2, 0)
-    assert (len(train), len(held), len(set(groups[held]))) == (160, 10, 10)
-    assert not set(groups[train]) & set(groups[held])
-    assert None not in y[held]
+def loaded(X, y, **more):
+    return Loaded(pd.DataFrame(X), y, pd.DataFrame(index=range(len(y))), **more)
+
+
+def test_a_holdout_takes_whole_groups():
+    groups, X = np.arange(200) // 4, np.random.default_rng(0).normal(size=(200, 5))
+    train, held = hold_out(loaded(X, np.where(np.arange(200) % 4, "a", None), extras={"groups": groups}), 0.2, 0)
+    assert (len(train), len(held.y), len(set(held.extras["groups"]))) == (160, 40, 10)
+    assert not set(groups[train]) & set(groups[held.content.index])
+
+
+def test_a_holdout_keeps_copies_and_near_copies_together():
+    X = np.random.default_rng(0).normal(size=(100, 8))
+    train, held = hold_out(loaded(np.vstack([X, X, X.round(2)]), np.tile(np.arange(100) % 2, 3)), 0.2, 0)
+    assert len(held.y) == 60
+    assert not set(train % 100) & set(held.content.index % 100)
 
 
 def test_a_holdout_does_not_erase_a_class_silently():
-    data = Loaded(None, np.array([*"aaaaabbbbc"]), pd.DataFrame())
+    data = loaded(np.random.default_rng(0).normal(size=(10, 5)), np.array([*"aaaaabbbbc"]))
     train, _ = hold_out(data, 0.8, 0)
     erased = sorted({*"abc"} - set(data.y[train]))
     assert f"every row of class {', '.join(erased)}, which" in data.notes[-1]
@@ -172,13 +186,100 @@ def test_the_queue_of_an_npz_file_has_all_its_rows_under_their_own_numbers(tmp_p
     assert (pd.read_csv(tmp_path / "out.csv")["prediction"] == truth).mean() > 0.97
 
 
-def test_certify_scores_one_row_of_each_group(tmp_path, capsys):
+def test_certificates_follow_the_groups_and_weights_of_training(tmp_path, capsys):
     for name, seed in [("who", 5), ("WHO", 6)]:
-        customers(90, seed)[0].assign(**{name: np.arange(90) // 3}).to_csv(tmp_path / f"{seed}.csv", index=False)
-    command("fit", tmp_path / "5.csv", "--label", "kind", "--group", "who", "--steps", 40, "--out", tmp_path / "run")
-    capsys.readouterr()
-    command("certify", tmp_path / "run", tmp_path / "6.csv", "--json")
-    assert json.loads(capsys.readouterr().out)["value"] == pytest.approx(1 - 0.05 ** (1 / 30))
+        table = customers(300, seed)[0].assign(**{name: np.arange(300) // 3}, w=np.arange(300) % 3 + 1)
+        table.to_csv(tmp_path / f"{seed}.csv", index=False)
+    options = ["--label", "kind", "--group", "who", "--weight", "w", "--holdout", 0.3, "--steps", 40]
+    command("fit", tmp_path / "5.csv", *options, "--out", tmp_path / "run")
+
+    def certify(path, *options):
+        capsys.readouterr()
+        command("certify", tmp_path / "run", path, "--json", *options)
+        return json.loads(capsys.readouterr().out)
+
+    assert certify(tmp_path / "run/held_out_rows.csv") == json.loads((tmp_path / "run/certificate.json").read_text())
+    assert certify(tmp_path / "6.csv")["value"] == pytest.approx(1 - 0.05 ** (1 / 100), rel=0.01)
+    table.loc[2, "kind"] = "NA" if table["kind"][2] != "NA" else "007"
+    table.to_csv(tmp_path / "6.csv", index=False)
+    assert certify(tmp_path / "6.csv")["observed"] == pytest.approx(3 / 600)
+    assert "group" in certify(tmp_path / "6.csv", "--average", "groups")["quantity"]
+
+
+def test_predict_streams_and_keeps_the_order(fitted, tmp_path, monkeypatch):
+    table, codes = customers(700, 7)
+    table.to_csv(tmp_path / "new.csv", index=False)
+    sizes, predict = [], robustgen.RobustClassifier.predict_proba
+    monkeypatch.setattr("robustgen.io.tables.CHUNK_CELLS", 800)
+    monkeypatch.setattr(robustgen.RobustClassifier, "predict_proba", lambda m, X: sizes.append(len(X)) or predict(m, X))
+    command("predict", fitted[0] / "run", tmp_path / "new.csv", "--out", tmp_path / "out.csv", "--keep", "id")
+    result = read(tmp_path / "out.csv")
+    assert len(sizes) > 1
+    assert list(result["id"]) == list(table["id"])
+    assert list(result["prediction"].str.lstrip("'")) == list(CLASSES[codes])
+
+
+def test_predict_refuses_a_wrong_column_before_torch_is_imported(fitted, tmp_path):
+    (tmp_path / "t.csv").write_text("sise,shop\n1,2\n")
+    line = [sys.executable, "-X", "importtime", "-m", "robustgen", "predict", fitted[0] / "run", "t.csv"]
+    errors = subprocess.run(line, capture_output=True, text=True, check=False, cwd=tmp_path).stderr
+    assert "no column 'size'" in errors
+    assert not {"torch", "sklearn", "scipy"} & set(errors.split())
+    assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]
+
+
+def test_check_names_the_planted_rows(tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(400, 6)).round(4), columns=[*"abcdef"]).assign(y=np.arange(400) % 2)
+    table.iloc[11, :6], table.iloc[20, 3] = table.iloc[10, :6], 60
+    table[:300].to_csv(tmp_path / "t.csv", index=False)
+    pd.concat([table[300:], table[5:6]]).drop(columns="y").to_csv(tmp_path / "test.csv", index=False, sep=";")
+    line = ["check", tmp_path / "t.csv", "--label", "y", "--test", tmp_path / "test.csv", "--out"]
+    command(*line, tmp_path / "out.csv")
+    said = capsys.readouterr().out
+    assert all(part in said for part in ["rows (12, 13).", "farthest are rows 22.", "test rows 102."])
+    rows = read(tmp_path / "out.csv")
+    assert list(rows["row"][rows["conflict"] == "True"]) == ["12", "13"]
+    assert rows[rows["leaked"] == "True"][["checked set", "row", "copy_of"]].values.tolist() == [["test", "102", "7"]]
+    with pytest.raises(SystemExit):
+        command(*line, tmp_path / "test.csv", "--overwrite")
+    assert "is an input" in capsys.readouterr().err
+
+
+def test_numbers_from_fit_to_certificate(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    size = rng.uniform(1, 9, 400)
+    truth = (50 + 10 * size + rng.normal(size=400)).round(2)
+    price = np.where(np.arange(400) % 20 == 0, 10 * truth, truth)
+    pd.DataFrame({"size": size, "price": [f"{each:.2f} EUR" for each in price]}).to_csv("t.csv", index=False)
+    line = ["fit", "t.csv", "--label", "price", "--steps", 150, "--holdout", 0.25, "--overwrite"]
+    command(*line)
+    assert "this is a regression. --kind classes" in capsys.readouterr().out
+    queue = pd.read_csv("run/label_issues.csv")
+    slipped = (queue["row"] - 2) % 20 == 0
+    assert slipped[: slipped.sum()].all()
+    command("certify", "run", "run/held_out_rows.csv", "--json")
+    assert json.loads(capsys.readouterr().out) == json.loads((tmp_path / "run/certificate.json").read_text())
+
+    queue.loc[:4, "corrected"] = truth[queue["row"][:5] - 2]
+    queue.to_csv("run/label_issues.csv", index=False, sep=";", decimal=",")
+    command(*line, "--corrections", "run/label_issues.csv")
+    again = pd.read_csv("run/label_issues.csv").dropna(subset="corrected")
+    assert dict(again[["row", "corrected"]].to_numpy()) == dict(queue[["row", "corrected"]][:5].to_numpy())
+    command("predict", "run", "t.csv", "--level", 0.8)
+    result = pd.read_csv("predictions.csv")
+    assert (result["prediction"] - truth).abs().mean() < 3
+    assert 0.65 < ((result["low"] < truth) & (truth < result["high"])).mean() < 0.95
+
+
+def test_the_cache_is_shown_and_cleared(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("ROBUSTGEN_CACHE", str(tmp_path))
+    cache_path().write_bytes(bytes(1_500_000))
+    command("cache")
+    assert f"1.5 MB in {cache_path()}" in capsys.readouterr().out
+    command("cache", "--clear")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_folder_of_images(tmp_path):

@@ -86,8 +86,14 @@ def test_a_wrong_config_gets_one_line(refusal, config, cause):
         ("ab" * 15, ["--label", "species", "--weight", "w"], "row 2: the weight must be"),
         ("ab" * 15, ["--label", "species", "--out", "t.csv/run"], "t.csv is not a folder"),
         ("a" * 30, ["--label", "species"], "only one class"),
-        ([0.37 * i for i in range(30)], ["--label", "species"], "continuous"),
-        (["a", "b", "a;b"] * 10, ["--label", "species"], "multi-label"),
+        (range(30), ["--label", "species"], "an identifier"),
+        ("ab" * 15, ["--label", "species", "--kind", "numbers"], "should hold numbers"),
+        ("ab" * 15, ["--label", "species,x"], "'a' in column 'species' is not 0 or 1"),
+        (
+            ["a", "b", "a;b"] * 10,
+            ["--label", "species", "--holdout", "0.2", "--symmetric-noise", "0.1"],
+            "about classes",
+        ),
         ([], ["--label", "species"], "no rows"),
     ],
 )

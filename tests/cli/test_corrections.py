@@ -44,7 +44,7 @@ def landed(lines, table, **saving):
     """The index in `table` of the rows that get a correction."""
     lines.to_csv("c.csv", index=False, **saving)
     data = load(table)
-    corrected = read_corrections([Data(path="c.csv").path], data, fingerprints(data), False)
+    corrected = read_corrections([Data(path="c.csv").path], data, fingerprints(data))
     return sorted(table.index[pd.notna(corrected)])
 
 
@@ -119,4 +119,4 @@ def test_a_correction_follows_a_renamed_image(tmp_path):
     (tmp_path / "a/1.png").rename(tmp_path / "a/4.png")
     (tmp_path / "a/2.png").rename(tmp_path / "a/1.png")
     data = load_data(Data(path=tmp_path), 0)
-    assert read_corrections([tmp_path / "c.csv"], data, fingerprints(data), False).tolist() == [None, "b", None]
+    assert read_corrections([tmp_path / "c.csv"], data, fingerprints(data)).tolist() == [None, "b", None]

@@ -3,12 +3,13 @@
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
+import robustgen
 from robustgen.cli.certifying import Certify
 from robustgen.cli.config import Data, Experiment, OneOrMore, Training
 from robustgen.cli.corrections import read_corrections
@@ -16,15 +17,20 @@ from robustgen.cli.corrupt import Corrupt
 from robustgen.cli.findings import Findings
 from robustgen.cli.folder import MODEL, QUEUE
 from robustgen.cli.holdout import hold_out
-from robustgen.cli.loading import load_data
+from robustgen.cli.labelling import Labelling
+from robustgen.cli.loading import Loaded, load_data
 from robustgen.cli.output import is_leader, write_metrics
 from robustgen.cli.queue import fingerprints, review_queue, sheet
 from robustgen.core.words import few
 from robustgen.io.tables import write_table
 
+if TYPE_CHECKING:
+    from robustgen.estimators.classifier import RobustClassifier
+    from robustgen.estimators.regressor import RobustRegressor
+
 
 class Model(Training):
-    """The arguments of `RobustClassifier`."""
+    """The arguments of `RobustClassifier`, most of which `RobustRegressor` shares."""
 
     radius: float | Literal["auto"] = "auto"
     label_cost: float | Literal["auto"] = "auto"
@@ -35,6 +41,16 @@ class Model(Training):
     mixup: bool = True
     class_weight: Literal["balanced"] | None = None
     backbone: str = "auto"
+
+    def build(self, labelling: Labelling, seed: int) -> "RobustClassifier | RobustRegressor":
+        """The estimator for a kind of label."""
+        settings = self.model_dump(exclude_defaults=True) | {"random_state": seed}
+        settings["backbone"] = None if self.backbone == "none" else self.backbone
+        if labelling.kind != "numbers":
+            return robustgen.RobustClassifier(**settings)
+        if foreign := settings.keys() - robustgen.RobustRegressor().get_params():
+            raise ValueError(f"These labels are numbers, for which there is no setting {few(sorted(foreign))}.")
+        return robustgen.RobustRegressor(**settings)
 
 
 class Config(Experiment):
@@ -57,32 +73,20 @@ class Config(Experiment):
 
 
 def run(config: Config, folder: Path) -> None:
-    """Fit a `RobustClassifier`, and write it with its review queue, report and metrics."""
-    data = load_data(config.data, config.seed)
-    if data.y is None:
-        raise ValueError(f"Name the column of labels with --label. The columns are {few(map(repr, data.content))}.")
-    if config.compare and not config.holdout and data.X_test is None:
-        raise ValueError("A comparison needs rows that no model is trained on: add a holdout, such as --holdout 0.2.")
-    if config.corrupt:
-        data.y_true = data.y if data.y_true is None else data.y_true
-        data.y = config.corrupt.apply(data.X, data.y, config.seed)
-        data.note(f"Spoiled about {config.corrupt.rate:.0%} of the labels with {config.corrupt.kind} noise.")
-    counts = pd.Series(data.y).value_counts()
-    data.note(f"Found {len(counts):,} classes: {few(f'{name!r} ({rows:,})' for name, rows in counts.items())}.")
+    """Fit a robust estimator, and write it with its review queue, report and metrics."""
+    data = _labelled(config)
     prints = fingerprints(data)
-    corrected = read_corrections(config.data.corrections, data, prints, config.data.exact_labels)
+    corrected = read_corrections(config.data.corrections, data, prints)
     if config.data.corrections:
         data.extras["verified"] = pd.notna(corrected)
-        data.note(f"Took {pd.notna(corrected).sum():,} corrected labels as verified.")
-    kept, held = hold_out(data, config.holdout, config.seed)
-    train = data.at(kept) if len(held) else replace(data)
-    y = np.where(pd.notna(corrected), corrected, data.y)[kept]
-    train.y = y if pd.isna(y).any() else np.array(y.tolist())
+        data.note(f"Took {pd.notna(corrected).sum():,} checked labels as true.")
+    kept, train, held = np.arange(len(data.y)), replace(data), None
+    if config.holdout:
+        kept, held = hold_out(data, config.holdout, config.seed)
+        train = data.at(kept)
+    train.y = np.where(pd.notna(corrected), corrected, data.y)[kept]
 
-    from robustgen.estimators.classifier import RobustClassifier
-
-    model = RobustClassifier(**config.model.model_dump(), random_state=config.seed)
-    model.set_params(backbone=None if model.backbone == "none" else model.backbone)
+    model = config.model.build(data.labelling, config.seed)
     start = time.perf_counter()
     with data.noting_warnings():
         model.fit(train.X, train.y, **train.extras)
@@ -90,15 +94,35 @@ def run(config: Config, folder: Path) -> None:
     if not is_leader() and "plain" not in config.compare:  # Every process takes part in training that rival.
         return
     model.file_layout_ = data.layout
+    model.encoder_.remember(data.layout.get("types", {}))
     model.save(folder / MODEL)
     lines = sheet(data, corrected, prints)
     write_table(review_queue(model.label_issues_, kept, lines), folder / QUEUE)
 
-    findings = Findings(model, train, data.at(held) if len(held) else None)
+    findings = Findings(model, train, held)
     findings.tell_columns()
+    findings.tell_faults()
     findings.tell_noise()
     findings.score(config.compare)
     findings.certify(config.certify, folder)
     title = config.data.path.name if config.data.path else str(config.data.name)
     findings.write_report(folder, title, pd.concat([lines.iloc[kept], lines.drop(index=kept)]))
     write_metrics(folder, [*model.history_, {"seconds": seconds, **findings.figures}])
+
+
+def _labelled(config: Config) -> Loaded:
+    """The data, once it is clear that everything asked for can be done with it."""
+    data = load_data(config.data, config.seed)
+    if data.y is None:
+        raise ValueError(f"Name the column of labels with --label. The columns are {few(map(repr, data.content))}.")
+    if config.compare and not config.holdout and data.X_test is None:
+        raise ValueError("A comparison needs rows that no model is trained on: add a holdout, such as --holdout 0.2.")
+    config.certify.check(kind := data.labelling.kind)
+    if kind != "classes" and (config.corrupt or "cleanlab" in config.compare):
+        raise ValueError(f"Only classes can be spoiled on purpose or compared with cleanlab, and these are {kind}.")
+    if config.corrupt:
+        data.y_true = data.y if data.y_true is None else data.y_true
+        data.y = config.corrupt.apply(data.X, data.y, config.seed)
+        data.note(f"Spoiled about {config.corrupt.rate:.0%} of the labels with {config.corrupt.kind} noise.")
+    data.note(data.labelling.describe(data.y))
+    return data
