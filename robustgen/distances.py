@@ -1,16 +1,20 @@
 """Distances between two samples, behind one interface."""
 
 import math
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn.functional import pad, softplus, softsign
 
 from robustgen.core.game import Sample
 from robustgen.core.processes import average
 from robustgen.core.random import Random
+
+T = TypeVar("T")
 
 
 class Distance(nn.Module):
@@ -125,7 +129,7 @@ def _unit_trace(matrices: Tensor) -> Tensor:
 DISTANCES: dict[str, type[Distance]] = {"wasserstein": Wasserstein, "js": JensenShannon, "discrepancy": Discrepancy}
 
 
-def discrepancy(A: Any, B: Any) -> Any:
+def discrepancy(A: ArrayLike | Tensor, B: ArrayLike | Tensor) -> float | Tensor:
     """The discrepancy ``4·‖AᵀA/m − BᵀB/n‖₂`` between two samples.
 
     It is the most by which the squared gap between two linear functions of unit norm can differ between the
@@ -152,9 +156,11 @@ def discrepancy(A: Any, B: Any) -> Any:
     return value.item() if like is None else value.to(torch.promote_types(like.dtype, torch.float32))
 
 
-def in_column_order(first: Any, second: Any) -> Any:
+def in_column_order(first: object, second: T) -> T:
     """`second`, with its columns matched by name to those of `first` if both are DataFrames."""
-    if not (hasattr(first, "columns") and hasattr(second, "columns")) or first.columns.equals(second.columns):
+    if not (isinstance(first, pd.DataFrame) and isinstance(second, pd.DataFrame)) or first.columns.equals(
+        second.columns
+    ):
         return second
     if missing := first.columns.difference(second.columns).tolist():
         raise ValueError(f"One of the samples lacks the columns {missing[:10]}.")

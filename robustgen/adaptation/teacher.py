@@ -1,7 +1,7 @@
 """Guessed labels for the target rows: predictions, spread among neighbours and balanced between the classes."""
 
 from itertools import takewhile
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
@@ -11,8 +11,10 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import cross_val_predict
 from torch import Tensor, nn
 
+from robustgen.adaptation.shift import Shift
 from robustgen.core.model import Rows
 from robustgen.engine import Progress, Runtime
+from robustgen.games.adda import Split
 
 NEIGHBOURS = 6
 WIDE = 100  # Among more columns than this, a linear model often carries over better than a network.
@@ -26,18 +28,19 @@ class Teacher(nn.Module):
     labels: Tensor
     rounds: Tensor
 
-    def __init__(self, rows: Rows, shares: np.ndarray, runtime: Runtime) -> None:
+    def __init__(self, rows: Rows, shift: Shift, runtime: Runtime) -> None:
         super().__init__()
-        self.rows, self.shares, self.runtime = rows, shares, runtime
-        self.register_buffer("labels", torch.zeros(len(rows), len(shares), device=runtime.device))
+        self.rows, self.shift, self.runtime, self.n_classes = rows, shift, runtime, len(shift.usual)
+        self.register_buffer("labels", torch.zeros(len(rows), self.n_classes, device=runtime.device))
         self.register_buffer("rounds", torch.zeros((), dtype=torch.long))
 
     def __call__(self, progress: Progress) -> None:
         if (due := int((progress.done >= ROUNDS).sum())) > self.rounds:
             self.rounds.fill_(due)
             outputs = self.runtime.evaluate(_Reading(progress.averaged["encoder"]), self.rows).numpy()
-            logits, features = np.split(outputs, [len(self.shares)], axis=1)
-            self._teach(softmax(logits, 1), _graph(_directions(features)), SPREADS[1])
+            logits, features = np.split(outputs, [self.n_classes], axis=1)
+            probs = softmax(logits, 1)
+            self._teach(probs, self.shift.shares(probs), _graph(_directions(features)), SPREADS[1])
 
     def from_table(
         self, target: Tensor, probs: np.ndarray, source: Tensor, held: np.ndarray, given: np.ndarray
@@ -47,8 +50,8 @@ class Teacher(nn.Module):
         Neighbours and a linear model help on some tables and mislead on others. Each is used only as far as it does
         no harm on the `source` rows, whose out-of-sample probabilities are `held`.
         """
-        known, rows, truth = _directions(source.numpy()), _directions(target.numpy()), np.eye(len(self.shares))[given]
-        shares, graph = truth.mean(0), _graph(known)
+        known, rows, truth = _directions(source.numpy()), _directions(target.numpy()), np.eye(self.n_classes)[given]
+        shares, wanted, graph = truth.mean(0), self.shift.shares(probs), _graph(known)
         pooled = _pooled(cross_val_predict(Ridge(2.0), known, truth, cv=min(5, len(known))), held)
         # The margin is one standard error or so on a small source, and two points on a large one.
         enough = np.mean(held.argmax(1) == given) - max(0.02, 0.5 / len(given) ** 0.5)
@@ -59,19 +62,19 @@ class Teacher(nn.Module):
         if known.shape[1] > WIDE and is_harmless(pooled):
             held, probs = pooled, _pooled(Ridge(2.0).fit(known, truth).predict(rows), probs)
         harmless = takewhile(lambda spread: is_harmless(_spread(held, graph, spread, shares)), SPREADS)
-        self._teach(probs, _graph(rows), max(harmless, default=0.0))
+        self._teach(probs, wanted, _graph(rows), max(harmless, default=0.0))
 
-    def _teach(self, probs: np.ndarray, graph: sparse.csr_array, spread: float) -> None:
-        sharp = _spread(probs, graph, spread, self.shares) ** 3
+    def _teach(self, probs: np.ndarray, shares: np.ndarray, graph: sparse.csr_array, spread: float) -> None:
+        sharp = _spread(probs, graph, spread, shares) ** 3
         self.labels.copy_(torch.from_numpy(sharp / sharp.sum(1, keepdims=True)))
 
 
 class _Reading(nn.Module):
     """A network's logits and features, side by side."""
 
-    def __init__(self, network: Any) -> None:
+    def __init__(self, network: nn.Module) -> None:
         super().__init__()
-        self.network = network
+        self.network = cast(Split, network)
 
     def forward(self, x: Tensor) -> Tensor:
         features = self.network.features(x)

@@ -1,9 +1,10 @@
 """Scores for a generated sample."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from scipy import linalg
 from sklearn.utils import check_array
 
@@ -19,7 +20,7 @@ class Likelihoods(NamedTuple):
     quality: float
 
 
-def likelihoods(real: Any, generated: Any) -> Likelihoods:
+def likelihoods(real: ArrayLike, generated: ArrayLike) -> Likelihoods:
     """Score each sample under a Gaussian kernel density estimate of the other.
 
     `coverage`, of the real rows under the generated density, falls when modes are missing. `quality`, the reverse,
@@ -53,7 +54,7 @@ def log_density(centres: torch.Tensor, points: torch.Tensor, bandwidth: float) -
     return float(torch.cat(kernels).mean() - scale)
 
 
-def frechet_distance(real: Any, generated: Any) -> float:
+def frechet_distance(real: ArrayLike, generated: ArrayLike) -> float:
     """The squared Fréchet distance between Gaussians fitted to two samples, usually of embeddings.
 
     It is ``‖μ₁ − μ₂‖² + tr(Σ₁ + Σ₂ − 2·(Σ₁Σ₂)^½)``.
@@ -70,9 +71,12 @@ def frechet_distance(real: Any, generated: Any) -> float:
     return max(0.0, float(np.sum((a.mean(0) - b.mean(0)) ** 2) + spread))
 
 
-def _pair(real: Any, generated: Any) -> tuple[np.ndarray, np.ndarray]:
+def _pair(real: ArrayLike, generated: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     generated = in_column_order(real, generated)
-    a, b = (check_array(np.reshape(x, (len(x), -1)), dtype=np.float64, ensure_min_samples=2) for x in (real, generated))
+    a, b = (
+        check_array(np.reshape(x, (np.shape(x)[0], -1)), dtype=np.float64, ensure_min_samples=2)
+        for x in (real, generated)
+    )
     if a.shape[1] != b.shape[1]:
         raise ValueError(f"The real rows have {a.shape[1]} values each, but the generated rows have {b.shape[1]}.")
     return a - a.mean(0), b - a.mean(0)  # Distances lose their digits far from the origin.

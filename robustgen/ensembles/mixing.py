@@ -3,11 +3,10 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from pandas.api.types import is_numeric_dtype
 
 from robustgen.bounds.heads import embed
@@ -24,7 +23,7 @@ from robustgen.ensembles.weights import smallest_norm
 MAX_BYTES = 4_000_000_000  # For the generators' moment matrices: ten of 7,000 features.
 MIN_TO_SPLIT = 20  # Real rows, of which a fifth can be spent on setting the scale of the Fourier features.
 
-Table = np.ndarray | pd.DataFrame
+Table: TypeAlias = np.ndarray | pd.DataFrame
 
 
 class Mix(NamedTuple):
@@ -53,7 +52,7 @@ def is_sample(generator: object) -> bool:
     return isinstance(generator, pd.DataFrame | pd.Series) or not (hasattr(generator, "sample") or callable(generator))
 
 
-def as_rows(rows: ArrayLike, like: Table | None = None) -> Table:
+def as_rows(rows: object, like: Table | None = None) -> Table:
     """`rows` as an array or a DataFrame, with the shape and the order of columns that `like` has."""
     table = rows if isinstance(rows, pd.DataFrame) else as_array(rows)
     if not table.ndim or not len(table):

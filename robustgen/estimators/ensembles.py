@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted
@@ -16,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from robustgen.core.certificate import Certificate
 from robustgen.core.stored import storable
 from robustgen.ensembles import boosting_weights
-from robustgen.ensembles.mixing import GivenSample, as_rows, draw_rows, is_sample, mix
+from robustgen.ensembles.mixing import GivenSample, Table, as_rows, draw_rows, is_sample, mix
 from robustgen.estimators.gan import GAN
 from robustgen.fitting.runtime import runtime_for
 from robustgen.generation.judge import density_ratios
@@ -32,11 +33,11 @@ storable(
 
 
 class _Mixture(Saveable, BaseEstimator):
-    generators_: list[Any]
+    generators_: Sequence[object]
     weights: np.ndarray
     seed_: int
 
-    def sample(self, n: int = 1, random_state: Seed = None) -> Any:
+    def sample(self, n: int = 1, random_state: Seed = None) -> Table:
         """Draw `n` rows of the mixture. Without a `random_state`, repeating a call repeats its rows."""
         check_is_fitted(self)
         check_scalar(n, "n", Integral, min_val=1)
@@ -58,7 +59,7 @@ class EDGAN(_Mixture):
     n_samples: int = 10_000
     random_state: Seed = 0
 
-    def fit(self, real: Any, generators: Sequence[Any], features: object = "auto") -> Self:
+    def fit(self, real: ArrayLike, generators: Sequence[object], features: object = "auto") -> Self:
         """Find the weights."""
         check_scalar(self.n_samples, "n_samples", Integral, min_val=1)
         listed = isinstance(generators, list | tuple) or getattr(generators, "ndim", 0) > 2
@@ -82,7 +83,7 @@ class EDGAN(_Mixture):
         super().save(path)
 
 
-def edgan(real: Any, generators: Sequence[Any], features: object = "auto", **settings: Any) -> EDGAN:
+def edgan(real: ArrayLike, generators: Sequence[object], features: object = "auto", **settings: Any) -> EDGAN:
     """Mix generators so that the discrepancy from the data is least (EDGAN, Adlam et al., 2019).
 
     The weights minimise ``4·‖Σ_k α_k·Σ_k − Σ_real‖₂`` over the simplex, where each Σ is an uncentred second moment.
@@ -134,6 +135,8 @@ class AdaGAN(_Mixture):
     >>> AdaGAN(GAN("js", steps=5), n_components=2).fit(X).weights
     array([0.5, 0.5])
     """
+
+    generators_: list[GAN]
 
     def __init__(self, gan: GAN | None = None, n_components: int = 10, *, random_state: Seed = 0) -> None:
         self.gan, self.n_components, self.random_state = gan, n_components, random_state

@@ -96,7 +96,7 @@ class GAN(Saveable, BaseEstimator):
         classes, codes = (None, None) if y is None else _classes(y, len(rows))
         runtime = runtime_for(self, rows, codes, weights)
         population = Population(rows, weights, codes, 0 if classes is None else len(classes))
-        recipe = Recipe.of(encoder, np.count_nonzero(weights), self.get_params())
+        recipe = Recipe.of(encoder, int((weights > 0).sum()), self.get_params())
         self.generator_, self.judge_, self.tilt_, self.history_ = fit_gan(population, encoder, recipe, runtime)
         self.encoder_, self.extent_, self.candidates_ = encoder, population.extent, recipe.candidates
         self.classes_, self.seed_ = classes, runtime.seed_for("sample")
@@ -105,7 +105,7 @@ class GAN(Saveable, BaseEstimator):
 
     def sample(
         self, n: int = 1, y: ArrayLike | None = None, random_state: int | np.random.RandomState | None = None
-    ) -> Any:
+    ) -> np.ndarray | pd.DataFrame:
         """Draw `n` rows, in the form and units of the training data.
 
         For a model fitted with labels, `y` is one class or that of each row; by default they follow the training

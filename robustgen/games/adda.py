@@ -1,10 +1,11 @@
 """Adversarial discriminative domain adaptation (Tzeng et al., 2017), on any distance."""
 
 import copy
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from robustgen.core.game import Game, Player, Sample
@@ -15,20 +16,26 @@ from robustgen.distances import Distance
 ALIGNMENT = 0.03  # The weight of the distance beside the cross-entropy.
 
 
+class Split(nn.Module):
+    """The type of a network that is an encoder followed by a head. Such networks need not inherit from it."""
+
+    features: Callable[[Tensor], Tensor]
+    head: Callable[[Tensor], Tensor]
+
+
 class ADDAGame(Game):
     """``min_Mt  d(Ms(source), Mt(target))``, played on batches that are a source and a target `Sample`.
 
-    `network` has ``features(x)`` and ``head(features)``. `source` and `target` start as copies of it, and only
-    `target` learns.
+    `source` and `target` start as copies of `network`, and only `target` learns.
 
     Samples with labels select our extension: `target` then encodes both domains and learns to predict both sets of
     labels, and the critic compares class with class. The target's labels are guesses, or zero while there are none.
     """
 
-    def __init__(self, network: Any, distance: Distance) -> None:
+    def __init__(self, network: Split, distance: Distance) -> None:
         super().__init__()
-        self.source: Any = copy.deepcopy(network).requires_grad_(False)
-        self.target: Any = copy.deepcopy(network).requires_grad_()
+        self.source = copy.deepcopy(network).requires_grad_(False)
+        self.target = copy.deepcopy(network).requires_grad_()
         self.distance = distance
 
     def train(self, mode: bool = True) -> Self:

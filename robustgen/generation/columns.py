@@ -37,7 +37,7 @@ class Numbers:
         self.atoms, self.free = values[atom], not atom.all()
         rest, repeated = np.repeat(values[~atom], counts[~atom]), ~atom & (counts >= REPEATED)
         self.scaler = Scaler().fit(rest[:, None])
-        self.low, self.high = (rest[0], rest[-1]) if self.free else (0.0, 0.0)
+        self.low, self.high = (float(rest[0]), float(rest[-1])) if self.free else (0.0, 0.0)
         on_grid = repeated.sum() <= GRID_SIZE and counts[repeated].sum() >= GRID_SHARE * len(rest)
         self.grid = values[repeated & on_grid]
         self.stride, self.decimals = _resolution(values[~atom])

@@ -53,7 +53,7 @@ class Recipe:
         steps = max(LEAST_STEPS, round(preset.steps * math.sqrt(min(1, n_rows / preset.enough_rows))))
         penalty = 0.0 if parameters["clip"] else preset.penalties[parameters["distance"]]
         given = {name: value for name, value in parameters.items() if name in vars(preset) and value != "auto"}
-        return replace(preset, **{"steps": steps, "penalty": penalty} | given)
+        return replace(replace(preset, steps=steps, penalty=penalty), **given)
 
 
 _TABLE = Recipe(

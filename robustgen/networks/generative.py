@@ -98,11 +98,12 @@ class MixedGenerator(Generator):
         self.layers = mlp(n_latent + n_classes, 128, 128, *self.shape, activation=nn.LeakyReLU)
         members = torch.eye(len(sizes)).repeat_interleave(torch.tensor(sizes), 1)
         self.register_buffer("members", members, persistent=False)
-        self.register_buffer("gate_slots", torch.tensor(gates, dtype=torch.long), persistent=False)
+        self.register_buffer("gate_slots", torch.tensor(gates, dtype=torch.long) % (sum(sizes) + 1), persistent=False)
 
     def around(self, mean: Tensor) -> Self:
         """Start with each slot as frequent as it is in the `mean` row."""
-        self.layers[-1].bias.data[self.n_values :] = mean[self.n_values :].clamp_min(1e-6).log()
+        *_, bias = self.layers.parameters()
+        bias.data[self.n_values :] = mean[self.n_values :].clamp_min(1e-6).log()
         return self
 
     def forward(self, noise: Tensor, labels: Tensor | None = None) -> Tensor:
@@ -113,7 +114,7 @@ class MixedGenerator(Generator):
             slots = chances + (self._choose(chances.detach(), noise[:, self.n_latent :]) - chances).detach()
         low, high = self.low[: self.n_values], self.high[: self.n_values]
         values = low.lerp(high, (2 * free[:, : self.n_values]).sigmoid())
-        return torch.cat([values * pad(slots, (0, 1), value=1.0)[:, self.gate_slots], slots], 1)
+        return torch.cat([values * pad(slots, (0, 1), value=1.0).index_select(1, self.gate_slots), slots], 1)
 
     def _choose(self, chances: Tensor, noise: Tensor) -> Tensor:
         # Each choice adds 1 to the running sum, so a point in (c, c + 1) falls on a slot of choice c.

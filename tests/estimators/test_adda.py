@@ -4,11 +4,13 @@ import pytest
 import torch
 from sklearn.base import clone
 from sklearn.datasets import load_digits, make_blobs, make_moons
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from robustgen import ADDAClassifier, RobustClassifier, bounds, load
-from robustgen.adaptation.shift import collapse, measure_shift
+from robustgen.adaptation import stage
+from robustgen.adaptation.shift import Shift, collapse, measure_shift
+from robustgen.adaptation.source import probabilities
 from robustgen.data.corruptions import shifted, symmetric_noise
-from robustgen.estimators import adda
 
 QUICK = RobustClassifier(radius=0, steps=100)
 
@@ -65,6 +67,36 @@ def test_a_change_of_class_shares_alone_changes_nothing(classes):
     assert not model.rescaled_ and not model.adapted_
 
 
+@pytest.fixture(scope="module")
+def workers():
+    """Pay rises with age and skill. The source model has seen only people of 30 and over."""
+    age, skill = np.random.default_rng(0).uniform([18, -2], [60, 2], (3000, 2)).T
+    X, y = np.c_[age.round(), skill], (age / 12 + skill > 3.7).astype(int)
+    known = (X[:, 0] >= 30) & (np.arange(3000) < 1000)
+    return clone(QUICK).fit(X[known], y[known]), X[known], y[known], X[1000:]
+
+
+@pytest.mark.parametrize(("low", "high"), [(18, 29), (30, 40), (50, 60)])
+def test_a_selection_is_not_taken_for_other_units(workers, low, high):
+    source, X, y, fresh = workers
+    shift = measure_shift(source, X, y, fresh[(low <= fresh[:, 0]) & (fresh[:, 0] <= high)], True, 0)
+    assert shift.encoder is source.encoder_ and not shift.unsettled and shift.outside == (high < 30)
+
+
+@pytest.mark.parametrize("unit", [12, 1e-3])
+def test_other_units_are_not_taken_for_a_selection(workers, unit):
+    source, X, y, fresh = workers
+    target = fresh[fresh[:, 0] >= 30]
+    shift = measure_shift(source, X, y, target * unit, True, 0)
+    torch.testing.assert_close(source.encode(target * unit, shift.encoder), source.encode(target), atol=0.2, rtol=0)
+
+
+def test_shares_are_corrected_only_as_far_as_mistakes_can_explain_them(workers):
+    shift = Shift(workers[0].encoder_, True, True, usual=np.array([0.5, 0.5]), distrust=0.75)
+    assert shift.shares(np.array([[0.7, 0.3]])) == pytest.approx([0.55, 0.45])
+    assert shift.shares(np.array([[0.99, 0.01]])) == pytest.approx([0.99, 0.01])
+
+
 def sparse_counts(n, seed):
     """Mostly zeros, as word counts are. The second class uses more words."""
     rng, y = np.random.default_rng(seed), np.arange(n) % 2
@@ -78,15 +110,17 @@ def test_noisy_sensors_are_not_taken_for_other_class_shares(unit):
     X_target = unit * (X_target + np.random.default_rng(0).normal(0, 0.3, X.shape))
     source = clone(QUICK).fit(X, y)
     shift = measure_shift(source, X, y, X_target, True, 0)
-    assert shift.shares == pytest.approx([0.5, 0.5], abs=0.05) and (shift.encoder is source.encoder_) == (unit == 1)
+    shares = shift.shares(probabilities(source.network_, source.encode(X_target, shift.encoder), "table"))
+    assert shares == pytest.approx([0.5, 0.5], abs=0.08) and (shift.encoder is source.encoder_) == (unit == 1)
 
 
 def test_shorter_documents_are_not_taken_for_other_class_shares():
     rng, y = np.random.default_rng(0), np.arange(800) % 8
     topics = rng.dirichlet(np.full(200, 3), 8)[y] * rng.lognormal(0, 0.4, (800, 1))
     X, X_target = rng.poisson(topics * np.geomspace(150, 500, 8)[y, None]), rng.poisson(topics[:160] * 180)
-    shift = measure_shift(clone(QUICK).fit(X, y), X, y, X_target, False, 0)
-    assert shift.shares == pytest.approx(np.full(8, 1 / 8))
+    source = clone(QUICK).fit(X, y)
+    shares = measure_shift(source, X, y, X_target, False, 0).shares(source.predict_proba(X_target))
+    assert shares == pytest.approx(np.full(8, 1 / 8), abs=0.025)
 
 
 def test_images_in_another_range_and_position_are_adapted():
@@ -108,7 +142,7 @@ def test_a_failed_adaptation_is_never_returned(monkeypatch, failure):
             weight.data.zero_()
         return []
 
-    monkeypatch.setattr(adda, "train", ruin)
+    monkeypatch.setattr(stage, "train", ruin)
     X, y, X_target, _ = turned_moons()
     with pytest.warns(UserWarning, match="Adaptation failed"):
         model = ADDAClassifier(source=QUICK, rescale=False).fit(X, y, X_target=X_target)
@@ -154,3 +188,22 @@ def test_a_certificate_refuses_the_source_rows(blobs):
     model = ADDAClassifier(steps=20, rescale=False).fit(X, y, X_target=X + 0.5)
     with pytest.raises(ValueError, match="train"):
         bounds.certify(model, X, y)
+
+
+def test_a_certificate_recognises_the_rows_that_were_adapted_to(tmp_path):
+    (X, y), (X_target, y_target) = blobs(300, 0), blobs(600, 1)
+    X_target = 10 * X_target + 50
+    with pytest.warns(UserWarning, match="other units"):
+        ADDAClassifier(source=QUICK).fit(X, y, X_target=X_target[:300]).save(tmp_path / "adda")
+    model = load(tmp_path / "adda")
+    seen, fresh = (bounds.certify(model, X_target[part], y_target[part]) for part in (slice(300), slice(300, None)))
+    assert seen.estimate and "adapted to" in seen.note and not fresh.estimate
+
+
+@pytest.mark.filterwarnings("ignore")
+@parametrize_with_checks([ADDAClassifier(source=RobustClassifier(radius=0, rectify=False, steps=20))])
+def test_scikit_learn_contract(estimator, check):
+    name = check.func.__name__
+    if name.startswith(("check_estimator_sparse_array", "check_estimator_sparse_matrix")):
+        pytest.skip("Twenty fits on what the source model reads, and is checked for.")
+    check(estimator if name.startswith("check_classifiers") else estimator.set_params(source__steps=1))

@@ -9,4 +9,8 @@ def _gan(fields: dict[str, Any]) -> None:
         fields["tilt_"] = None
 
 
-UPGRADES: dict[str, Callable[[dict[str, Any]], None]] = {"gan": _gan}
+def _adda(fields: dict[str, Any]) -> None:
+    fields["fingerprint_"] = None
+
+
+UPGRADES: dict[str, Callable[[dict[str, Any]], None]] = {"gan": _gan, "adda-classifier": _adda}
