@@ -151,7 +151,7 @@ def _agreed(readings: Iterable[float]) -> float:
 
 def read_text(cells: Cells, how: ColumnType) -> np.ndarray:
     """Numbers, or seconds, as float64: NaN for a gap, and infinity for a cell that is not of this type."""
-    if len(cells) > FEW_ROWS and cells.dtype == TEXT:
+    if len(cells) > FEW_ROWS and isinstance(cells, pd.Series) and cells.dtype == TEXT:
         if how.kind == "number" and how.spelling != "comma" and (plain := _cast(pa.array(cells.array))) is not None:
             return plain
         if how.kind == "date" and cells.str.fullmatch(r"\d{4}-\d\d-\d\d(?:[ T].*)?|", na=True).all():
@@ -174,6 +174,11 @@ def _cast(cells: pa.Array | pa.ChunkedArray) -> np.ndarray | None:
         return pc.if_else(pc.is_in(cells, _GAPS), None, cells).cast(pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None
+
+
+def storable_text(cell: object) -> str:
+    """A cell as text, with "?" for half of a character that was cut in two, which UTF-8 cannot hold."""
+    return str(cell).encode(errors="replace").decode()
 
 
 def seconds(instants: Any) -> np.ndarray:

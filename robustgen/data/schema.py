@@ -12,7 +12,19 @@ from pandas.api import types
 
 from robustgen.core.stored import storable
 from robustgen.data.frames import as_frame
-from robustgen.data.kinds import FORMAT_1, IGNORED, PROBE, TEXT, Cells, ColumnType, Survey, read_text, seconds, survey
+from robustgen.data.kinds import (
+    FORMAT_1,
+    IGNORED,
+    PROBE,
+    TEXT,
+    Cells,
+    ColumnType,
+    Survey,
+    read_text,
+    seconds,
+    storable_text,
+    survey,
+)
 
 NUMERIC = "fiub"
 MAX_LEVELS = 100
@@ -191,7 +203,7 @@ def _examine(values: pd.Series) -> tuple[str, Survey]:
             f"In column {values.name!r}, each argument must be a string, a date or a number, not {odd[0].__name__!r}. "
             "Vectors must all have one length."
         )
-    text = values.astype(TEXT)
+    text = pd.Series(map(storable_text, values.tolist()) if values.dtype == object else values, dtype=TEXT)
     counts = text.value_counts()
     distinct, rows = counts.index, counts.to_numpy()
     probe = distinct[:: 1 + len(distinct) // PROBE].tolist()

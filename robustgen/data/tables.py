@@ -39,7 +39,8 @@ def as_table(X: Any, width: int | None = None) -> Any:
             X.sum_duplicates()
     elif not isinstance(X, LazyRows) and not (X.ndim == 2 and X.size and X.dtype.kind in NUMERIC):
         # check_array costs more than encoding a row, so it only sees input that may be wrong.
-        X = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False, input_name="X"))
+        X = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
+        X = pd.DataFrame(X, dtype=object if X.dtype.kind in "OU" else None)
     if width is not None and X.shape[1] != width:
         raise ValueError(f"X has {X.shape[1]} features, but robustgen is expecting {width} features as input.")
     return X

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from robustgen.core.words import fold
 from robustgen.data.frames import as_frame, first_cell
-from robustgen.data.kinds import TEXT
+from robustgen.data.kinds import TEXT, storable_text
 from robustgen.io.grids import Table, as_text, tidy
 
 ARROW_FORMATS = {".parquet": "parquet", ".pq": "parquet", ".feather": "ipc", ".arrow": "ipc"}
@@ -74,7 +75,8 @@ def json_frames(table: Table, text: IO[str], lines: bool, size: float) -> Iterat
 
 def _parse(table: Table, text: str, lines_before: int) -> object:
     try:
-        return json.loads(text.rstrip())
+        found = json.loads(text.rstrip())
+        return json.loads(storable_text(json.dumps(found, ensure_ascii=False))) if "\\ud" in text.lower() else found
     except json.JSONDecodeError as error:
         raise ValueError(f"{table.name}, line {lines_before + error.lineno} is not JSON: {error.msg}.") from None
 
@@ -96,12 +98,19 @@ def _document(table: Table, found: object) -> pd.DataFrame:
     return pd.DataFrame(found)
 
 
-def tables_of(file: Table, frames: Iterable[pd.DataFrame]) -> Iterator[Table]:
-    """Each frame as a table of text and numbers, with its rows numbered on from 1."""
+def tables_of(file: Table, frames: Iterable[pd.DataFrame], wanted: set[str]) -> Iterator[Table]:
+    """Each frame as a table of text and numbers, with its rows numbered on from 1.
+
+    Vectors are spread over several columns, unless theirs is `wanted` by name, as lists of labels are.
+    """
     start, names = 1, dict[str, None]()
     for frame in (each for each in frames if len(each)):
         table = replace(file, notes=[*file.notes] if start == 1 else [])
-        frame = as_frame(frame.reset_index(drop=not any(frame.index.names)))
+        frame = frame.reset_index(drop=not any(frame.index.names))
+        for name in (name for name, dtype in frame.dtypes.items() if dtype.kind == "O" and fold(name) in wanted):
+            if isinstance(first_cell(frame[name]), list | np.ndarray):
+                frame[name] = frame[name].map(_written, na_action="ignore")
+        frame = as_frame(frame)
         table.limit_shape(*frame.shape)
         found = {str(name).strip(): _plain(table, str(name).strip(), column) for name, column in frame.items()}
         if len(found) < frame.shape[1]:

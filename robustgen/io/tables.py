@@ -75,10 +75,10 @@ def _read(
             if isinstance(content, Path) and content.suffix.lower() in _WORKBOOKS:
                 tables = [_read_workbook(file, content, sheet, wanted)]
             elif isinstance(content, Path):
-                tables = tables_of(file, arrow_frames(file, content, size))
+                tables = tables_of(file, arrow_frames(file, content, size), wanted)
             elif content.suffix in JSON_SUFFIXES:
                 text = stack.enter_context(open_text(file, content, find_encoding(file, content, encoding)))
-                tables = tables_of(file, json_frames(file, text, content.suffix != ".json", size))
+                tables = tables_of(file, json_frames(file, text, content.suffix != ".json", size), wanted)
             else:
                 lines = split(file, content, find_encoding(file, content, encoding), separator, wanted)
                 tables = (table for table, _ in crop(file, lines, wanted, size))

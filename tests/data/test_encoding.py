@@ -227,6 +227,10 @@ def test_a_gap_that_training_never_had_is_filled_from_its_row():
     assert encoder.read(damaged).spread(slice(None)).any(0).tolist() == [False, True, False]
 
 
+def test_half_an_emoji_is_no_obstacle():
+    assert len(encode([f"so very good {n} \ud83d" for n in range(80)])) == 80
+
+
 def test_levels_are_capped():
     assert fit_encoder(pd.DataFrame({"zip": [f"z{i % 500}" for i in range(5000)]})).shape == (101,)
 

@@ -400,3 +400,10 @@ def test_gaps_among_votes(cast, expected):
 def test_reading_needs_no_heavy_import():
     code = "import sys, robustgen.io.cells, robustgen.io.tables; assert not {'torch', 'sklearn'} & {*sys.modules}"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_records_may_nest_lack_keys_and_hold_half_an_emoji(read):
+    records = [{"who": {"age": 3}, "text": "so good \ud83d", "label": [1]}, {"text": "fine", "label": [2]}]
+    table = read("\n".join(map(json.dumps, records)), "table.jsonl")
+    assert list(table.text("who.age")) == ["3", ""] and list(table.text("text")) == ["so good ?", "fine"]
+    assert list(labels(table, ["label"])["label"]) == [1, 2]
