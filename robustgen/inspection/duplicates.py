@@ -15,6 +15,7 @@ from robustgen.inspection.fields import Field, Fields, Space, narrowed, read_fie
 from robustgen.inspection.neighbours import all_neighbours
 
 NEIGHBOURS = 24  # Near copies are noticed in clumps of up to about twenty. Exact ones have no limit.
+CLUSTER = 0.1  # A clump with a larger share of the rows is a kind of row, and not the copies of one.
 GAP = 0.6  # Near copies are at most this share as far from each other as from any other row,
 # and at most this share of the radius of their neighbourhood, or of a typical one. A word less already moves a short
 # text far, and more cells of the search must then be asked.
@@ -25,7 +26,8 @@ SAMPLE = 5000  # Rows from which the dimension and the typical radius are measur
 RARE = 0.02  # A cell that a smaller share of the rows have is evidence of copying.
 COINCIDENCE = 0.1  # Rows are alike by chance if independent columns would give this share of their repeats.
 CONTENT_CELLS = 4  # A text or a picture is as unlikely to recur by chance as this many cells of its frequency.
-MIN_ITEMS = 30  # A column with fewer values, or with more rows than this to a value, names kinds and not items.
+MIN_ITEMS = 30  # A column with fewer values in common use names kinds, and not items.
+MAX_REPEATS = 30  # So does one with more rows to a value, unless it is called an identifier.
 ALIKE = 0.5  # The rows of one item differ by at most this share, in squares, of what those of two items do.
 
 Links = tuple[np.ndarray, np.ndarray]
@@ -110,8 +112,11 @@ def item_column(fields: Fields, space: Space, copies: Copies) -> Field | None:
         order = rows[items[rows] >= 0]
         order = order[items[order].argsort(kind="stable")]
         same = np.diff(items[order]) == 0
-        named = bool(ID_NAME.search(str(field.name)))
-        if min(same.sum(), (~same).sum()) < MIN_ITEMS or (same.sum() > MIN_ITEMS * (~same).sum() and not named):
+        if min(same.sum(), (~same).sum()) < MIN_ITEMS:
+            continue
+        sizes = np.bincount(items[order])
+        usual = sizes @ sizes / len(order)  # How many rows share a random row's value.
+        if usual > len(order) / MIN_ITEMS or (usual > MAX_REPEATS and not ID_NAME.search(str(field.name))):
             continue
         # Rows with the next value are the yardstick: a measurement's neighbours are as alike as its ties.
         within, between = (_mean_square(space.points, order, pairs, ~space.of(field)) for pairs in (same, ~same))
@@ -136,7 +141,7 @@ def _near(points: np.ndarray, close: float, homes: int) -> Links:
     Where rows fall at random in m dimensions, one of the k nearest lies within a share r of the k-th's distance with
     chance below ``k·r^m``, at any density. The spacings ``j·log(d[j+1] / d[j])`` are exponential with mean 1/m.
     """
-    k = min(NEIGHBOURS, len(points) - 1)
+    k = min(NEIGHBOURS, len(points) - 1, max(3, int(CLUSTER * len(points))))
     if k < 2:
         return np.empty(0, int), np.empty(0, int)
     distances, positions = all_neighbours(points, k, homes)

@@ -61,6 +61,12 @@ def test_near_copies_are_found_when_every_row_has_some(rng, width, size):
     assert groups_of(found) == np.arange(len(X)).reshape(-1, size).tolist()
 
 
+@pytest.mark.parametrize("n", [20, 27, 60])
+def test_the_clusters_of_a_small_table_are_not_copies(rng, n):
+    kind = np.arange(n) % 3
+    assert len(set(related_rows(pd.DataFrame({"x": rng.normal(10 * kind), "kind": kind.astype(str)}))[0])) >= n - 1
+
+
 def test_a_search_in_cells_finds_what_an_exact_one_does(rng, monkeypatch):
     monkeypatch.setattr(neighbours, "MIN_CELL", 100)
     monkeypatch.setattr(neighbours, "BLOCK_CELLS", 2000)
@@ -103,6 +109,7 @@ def test_texts(rng):
     found = check_data(texts, X_test=[*sentences(rng, 60, "qrstuvwxyz"), texts[7] + "!"], backbone=None)
     assert groups_of(found) == [[0, 200], [1, 201], [2, 202]]
     assert found.test_rows["copy_of"].tolist() == [-1] * 60 + [7] and found.drifted
+    assert groups_of(check_data([*texts[:6], texts[1] + "!"], backbone=None)) == [[1, 6]]
     vectors = rng.normal(size=(300, 16)) + 9 * (np.arange(300) == 5)[:, None]
     assert check_data(texts, embeddings=vectors).rows["outlier_score"].idxmax() == 5
 
@@ -161,6 +168,9 @@ def test_related_rows_join_copies_items_and_groups(rng):
     patient = rng.permutation(150).repeat(4)
     codes, column = related_rows(visits.assign(patient=[f"p{each}" for each in patient]))
     assert column == "patient" and np.array_equal(codes, np.arange(150).repeat(4))
+
+    region = np.where(patient < 90, 0, patient)  # One value holds most rows.
+    assert related_rows(visits.assign(region=region.astype(str), cost=9.0 * (region % 7)))[1] is None
 
     # A rounded measurement repeats too, and so does a merchant with unlike customers.
     codes, column = related_rows(visits.assign(size=(40 * visits["x0"]).round(), shop=rng.permutation(patient)))
