@@ -31,7 +31,7 @@ def check_file(source: Data, test: Path | None, backbone: str, out: Path | None,
     found = check_data(
         data.X, data.y, other.X if other else data.X_test, backbone=None if backbone == "none" else backbone
     )
-    say("", *(faults(found, data, other) or [found]))
+    say("", *(faults(found, data, other) or [str(found)]))
     if out:
         parts = [found.rows.set_axis(data.content.index).round(3).reset_index()]
         if found.test_rows is not None:

@@ -222,6 +222,19 @@ def check(
 
 
 @app.command()
+def export(
+    run: Run,
+    out: Annotated[Path, Argument(help="The ONNX file to write.")],
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Write a model of a table as one ONNX file."""
+    from robustgen.cli.serving import Served
+
+    Served(run).export(out, overwrite)
+    say(f"Wrote {out}")
+
+
+@app.command()
 def cache(clear: Annotated[bool, Option("--clear", help="Delete them all.")] = False) -> None:
     """Show or clear the cached embeddings of training text and images."""
     from robustgen.data.cache import cache_path, clear_cache

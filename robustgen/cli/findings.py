@@ -107,8 +107,8 @@ class Findings:
         }
         self.scores = Scores(against, known.sum(), scores)
         self.figures |= {"mean_absolute_error" if numbers else "accuracy": scores, "accuracy_against": against}
-        measure = {"classes": "accuracy", "numbers": "mean absolute error", "tags": "accuracy of whole rows"}
-        measure = ("" if weights is None else "weighted ") + measure[train.labelling.kind]
+        measures = {"classes": "accuracy", "numbers": "mean absolute error", "tags": "accuracy of whole rows"}
+        measure = ("" if weights is None else "weighted ") + measures[train.labelling.kind]
         say("", f"{measure.capitalize()} against {against} of {known.sum():,} rows kept out of training (estimates):")
         say(*(f"  {score:{'6.4g' if numbers else '6.1%'}}  {name}" for name, score in scores.items()))
 

@@ -73,7 +73,7 @@ class Labelling:
             source = _alone(table, text, name) if self.missing else table
             values = typed(source, [name], {name: ColumnType("number", None, self.unit)}, [self.decimal])[0][name]
             codes = pd.to_numeric(np.array(self.missing, object), errors="coerce")  # -1 may be written -1.0.
-            return np.where(values.isna() | values.isin(codes), None, values.to_numpy(float))
+            return with_gaps(values.to_numpy(float), (values.isna() | values.isin(codes)).to_numpy())
         return self._tags_in_cells(table, columns[0]) if len(columns) == 1 else self._tags_in_columns(table, columns)
 
     def answers(self, table: Table, column: str, strict: bool = True) -> np.ndarray:
@@ -168,8 +168,13 @@ def of_array(y: np.ndarray, X: object, told: Kind | None) -> tuple[Labelling, np
         return Labelling("tags"), _objects([_tags(np.flatnonzero(row).tolist()) for row in y])
     y, features = y.ravel(), pd.DataFrame(X if isinstance(X, np.ndarray) and X.ndim == 2 else None)
     if told == "numbers" or (not told and y.dtype.kind in "iuf" and is_quantity(y.astype(float), features)):
-        return Labelling("numbers"), np.where(pd.isna(y), None, y.astype(float))
-    return Labelling(), np.where(pd.isna(y), None, y) if pd.isna(y).any() else y
+        return Labelling("numbers"), with_gaps(y.astype(float), pd.isna(y))
+    return Labelling(), with_gaps(y, pd.isna(y)) if pd.isna(y).any() else y
+
+
+def with_gaps(values: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """`values` as objects, with None at `gaps`."""
+    return np.where(gaps, np.array(None), values)
 
 
 def is_quantity(values: np.ndarray, features: pd.DataFrame) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from robustgen.cli.config import Data, Reading
-from robustgen.cli.labelling import Labelling, of_array
+from robustgen.cli.labelling import Labelling, of_array, with_gaps
 from robustgen.cli.output import say
 from robustgen.core.spelled import spelled
 from robustgen.core.words import few
@@ -94,7 +94,7 @@ def _load(data: Data, seed: int) -> Loaded:
         for y in (split.y_test, split.y_true)
     )
     if data.unlabelled:
-        loaded.y = np.where(np.isin([spelled(label) for label in loaded.y.tolist()], data.unlabelled), None, loaded.y)
+        loaded.y = with_gaps(loaded.y, np.isin([spelled(label) for label in loaded.y.tolist()], data.unlabelled))
     loaded.extras = {"votes": split.votes} if data.votes else {}
     loaded.notes = [f"Read {len(split.y_train):,} training rows."]
     return loaded
@@ -125,7 +125,7 @@ def named_columns(table: Table, names: Iterable[str]) -> list[str]:
 
 
 def _from_table(data: Data, path: Path) -> Loaded:
-    voters = () if isinstance(data.votes, bool) else data.votes
+    voters = [] if isinstance(data.votes, bool) else list(data.votes)
     single = {"group": data.group, "weight": data.weight}
     expected = [*data.label, *filter(None, single.values()), *voters, *data.ignore]
     table = read_table(path, expected, data.encoding, data.separator, data.sheet)

@@ -63,6 +63,20 @@ class Served:
         written = self.layout.get("labelling", {"exact": self.layout.get("exact_labels", False)})
         return Labelling(kind, names=names, **written)
 
+    def export(self, out: Path, overwrite: bool) -> None:
+        """Write the model as ONNX."""
+        if out.suffix.lower() != ".onnx":
+            raise ValueError(f"Give the file a name that ends in .onnx, not {out}.")
+        if out.exists() and not overwrite:
+            raise FileExistsError(f"{out} exists. Pass --overwrite to replace it.")
+        model = self.model
+
+        from robustgen.estimators.robust import RobustEstimator
+
+        if not isinstance(model, RobustEstimator):
+            raise ValueError(f"{self.run} holds a {type(model).__name__}, which cannot be exported.")
+        model.export(out)
+
     def chunks(self, path: Path, reading: Reading, keep: Iterable[str] = ()) -> Iterator[Loaded]:
         """The rows of `path`, a run at a time. Their `content` is the columns to `keep`, or the images' names."""
         needed = needed_columns(self.file)

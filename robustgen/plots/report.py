@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from decimal import ROUND_CEILING, Context
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -73,7 +74,7 @@ def write_report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"percent": "{:.1%}".format, "count": "{:,.0f}".format}
+    environment.filters |= {"percent": "{:.1%}".format, "count": "{:,.0f}".format, "rounded_up": _rounded_up}
     page = environment.get_template("report.html").render(
         title=title,
         summary=summary,
@@ -122,6 +123,10 @@ def _by_class(model: "RobustClassifier", issues: pd.DataFrame) -> dict[str, Any]
         "confused": labelled[labelled["flagged"]].value_counts(["given", "suggested"]).loc[lambda n: n > 0].head(3),
         "commonest": table["rows"].max() / len(labelled),
     }
+
+
+def _rounded_up(bound: float) -> str:
+    return f"{float(Context(prec=4, rounding=ROUND_CEILING).create_decimal(repr(bound))):g}"
 
 
 def _curves(history: Sequence[dict[str, float]]) -> dict[str, dict[str, Any]]:

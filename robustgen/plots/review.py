@@ -63,7 +63,7 @@ class Review:
                 "name": str(self.content.index[position]),
                 "given": spelled(issue["given"]),
                 "checked": spelled(self.sheet["corrected"].iloc[position]),
-                "other": f"{other:.6g}" if "alternative" not in issue and isinstance(other, float) else spelled(other),
+                "other": f"{other:.7g}" if "alternative" not in issue and isinstance(other, float) else spelled(other),
                 "p_wrong": round(float(np.nan_to_num(issue["p_wrong"])), 4),
                 "flagged": bool(issue["flagged"]),
                 "unfamiliar": bool(issue.get("unfamiliar")),

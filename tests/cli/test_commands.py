@@ -273,6 +273,17 @@ def test_numbers_from_fit_to_certificate(tmp_path, monkeypatch, capsys):
     assert 0.65 < ((result["low"] < truth) & (truth < result["high"])).mean() < 0.95
 
 
+def test_an_exported_model_answers_as_predict_does(fitted, tmp_path, capsys):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    command("export", fitted[0] / "run", tmp_path / "m.onnx")
+    table, codes = customers(30, 8)
+    columns = {"size": table["size"].to_numpy(), "shop": table["shop"].to_numpy(object)}
+    assert list(onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, columns)[0]) == list(CLASSES[codes])
+    with pytest.raises(SystemExit):
+        command("export", fitted[0] / "run", tmp_path / "m.onnx")
+    assert "--overwrite" in capsys.readouterr().err
+
+
 def test_the_cache_is_shown_and_cleared(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("ROBUSTGEN_CACHE", str(tmp_path))
     cache_path().write_bytes(bytes(1_500_000))
