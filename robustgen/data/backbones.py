@@ -63,17 +63,18 @@ class Backbone:
     def installed(medium: str) -> bool:
         return importlib.util.find_spec(PACKAGES[medium]) is not None
 
-    def embed(self, inputs: Sequence[str] | Rows, training: bool = False) -> np.ndarray:
+    def embed(self, inputs: Sequence[str] | Rows, training: bool = False, hold: bool = False) -> np.ndarray:
         """Embed texts, or rows of RGB images in [0, 1] shaped `input_shape`, as float32 (n, width).
 
-        Only `training` inputs are written to the cache. Their vectors are also held in memory until they are next
-        asked for, so that fitting an encoder and encoding its rows embed them once, with or without a cache.
+        Only `training` inputs are written to the cache. With `hold` the vectors stay in memory until the next call,
+        so that the steps of one fit or prediction embed each input once, with or without a cache.
         """
         run, _, signature, _ = self._model
         drift = np.linalg.norm(signature - self.signature) if signature.shape == self.signature.shape else np.inf
         if drift > 0.02 * np.linalg.norm(self.signature):
             raise ValueError(f"The backbone {self.name!r} has other weights than when this model was trained.")
-        vectors, held = np.empty((len(inputs), len(self.signature)), np.float32), vars(self).pop("_held", {})
+        vectors = np.empty((len(inputs), len(self.signature)), np.float32)
+        held, holding = vars(self).pop("_held", {}), {}
         for start in range(0, len(inputs), size := BATCHES[self.medium]):
             batch = [_ends(x) if self.brief and isinstance(x, str) else x for x in inputs[start : start + size]]
             keys = [self._key(item) for item in batch]
@@ -81,11 +82,10 @@ class Backbone:
             if new := {key: item for key, item in zip(keys, batch, strict=True) if key not in found}:
                 found.update(zip(new, map(np.ndarray.tobytes, run(list(new.values()))), strict=True))
             if training:
-                held |= found
                 cache.remember(found.items())
             vectors[start : start + size] = [np.frombuffer(found[key], np.float32) for key in keys]
-        if training:
-            self._held = held
+            holding |= found if hold else {}
+        self._held = holding
         return vectors
 
     def __getstate__(self) -> dict[str, Any]:

@@ -101,7 +101,7 @@ class PhotoEncoder(Encoder):
         self.backbone, self.bits = backbone, bits
         extremes = min(float(x.min()) for x in probe), max(float(x.max()) for x in probe)
         self.low, self.high = extremes if bits == 16 else _extent(*extremes)  # Few sensors fill 16 bits.
-        self.whole = Whole(backbone.embed(self._scaled(images, rows, 1.0), training=True))
+        self.whole = Whole(backbone.embed(self._scaled(images, rows, 1.0), training=True, hold=True))
         self.shape = self.whole.centre.shape
 
     def read(self, X: Any) -> LazyRows:

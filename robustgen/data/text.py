@@ -9,34 +9,59 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
 
 from robustgen.core.stored import storable
 from robustgen.data.backbones import Backbone
 from robustgen.data.rows import Index
 from robustgen.data.scaling import Whole
 from robustgen.data.schema import SPACELESS
-from robustgen.data.wide import Bag
+from robustgen.data.wide import BAG_WIDTH, Bag
 
 TOKEN = re.compile(rf"[{SPACELESS}]|\w+|[^\w\s]")
 TEXT_WIDTH = 256  # Of the bag of a text. The finer signal in its terms is left to the views.
+AXES, AXIS_SPREAD, AXIS_ROWS = 4, 0.5, 2000  # Beside other columns: how many, how wide, and found from how many rows.
+FEWEST_SHARES = 16  # A text that stays wide weighs as much as the other columns together, or as this many.
 HASHES = 2**20
 
 
-@storable("text-column", "backbone weight map width note")
+@storable("text-column", "backbone weight map axes width note")
 class Text:
-    """Free text, as a backbone's embedding or, without one, as hashed words and word pairs."""
+    """Free text, as a backbone's embedding or, without one, as hashed words and word pairs.
 
-    def __init__(self, column: pd.Series, backbone: Backbone | None, seed: int) -> None:
-        self.backbone, self.weight, texts = backbone, 1.0, strings(column)
-        self.map = Whole(backbone.embed(texts, training=True)) if backbone else Bag(_hashed(texts), seed, TEXT_WIDTH)
-        self.width = self.map.width if isinstance(self.map, Bag) else len(self.map.centre)
+    With `keep_width` the encoding stays wide, for a ready-made network, to which no view can append its scores.
+    """
+
+    def __init__(self, column: pd.Series, backbone: Backbone | None, seed: int, keep_width: bool = False) -> None:
+        self.backbone, self.weight, self._keep_width, texts = backbone, 1.0, keep_width, strings(column)
+        self.axes: np.ndarray | None = None
+        parsed = backbone.embed(texts, training=True, hold=True) if backbone else _hashed(texts)
+        self.map = Whole(parsed) if backbone else Bag(parsed, seed, BAG_WIDTH if keep_width else TEXT_WIDTH)
+        sample = self.map.transform(parsed[:: 1 + len(texts) // AXIS_ROWS])
+        self.width = sample.shape[1]
+        axes = randomized_svd(sample, min(AXES, *sample.shape), random_state=seed)[2].T
+        self._main_axes = axes * AXIS_SPREAD / ((sample @ axes).std() or 1)
         self.note = f"text, embedded by {backbone.name}" if backbone else "text, as hashed words and word pairs"
 
+    def make_room(self, others: int) -> None:
+        """Keep only the main axes, as hundreds of columns would drown the `others` of a table. The views see it all."""
+        if self._keep_width:
+            self.weight = min(1.0, max(others, FEWEST_SHARES) / self.width) ** 0.5
+        else:
+            self.axes, self.width = self._main_axes, self._main_axes.shape[1]
+
     def parse(self, values: Iterable[object]) -> Any:
-        return self.backbone.embed(strings(values)) if self.backbone else _hashed(strings(values))
+        return self.backbone.embed(strings(values), hold=True) if self.backbone else _hashed(strings(values))
 
     def encode(self, parsed: Any, index: Index) -> np.ndarray:
-        return self.map.transform(parsed[index]) * self.weight
+        vectors = self.map.transform(parsed[index]) * self.weight
+        return vectors if self.axes is None else vectors @ self.axes
+
+    def embedding(self, texts: list[str]) -> np.ndarray:
+        """The backbone's centred vectors, whose length is about 1."""
+        assert self.backbone
+        vectors = self.backbone.embed(texts)
+        return self.map.transform(vectors) / vectors.shape[1] ** 0.5
 
 
 def strings(cells: Iterable[object]) -> list[str]:

@@ -1,11 +1,11 @@
 """Ridge regressions on the words, on the letters and on the embedding of each column of free text."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
@@ -31,18 +31,21 @@ BLOCK = 4096
 Matrix = sparse.csr_array | np.ndarray
 
 
-@storable("term-model", "column counter terms slopes")
+@storable("text-model", "column kind terms slopes")
 @dataclass(eq=False)
-class TermModel:
-    """A linear model of one `column`, on the hashed terms that one of `COUNTERS` finds."""
+class TextModel:
+    """A linear model of one `column`: on the `terms` that its `kind` of `COUNTERS` finds, or else on its embedding."""
 
     column: int
-    counter: str
-    terms: Terms
+    kind: str
+    terms: Terms | None
     slopes: np.ndarray
 
-    def features(self, texts: list[str]) -> sparse.csr_array:
-        return self.terms.weigh(COUNTERS[self.counter](texts))
+    def features(self, part: Text, texts: list[str]) -> Iterator[Matrix]:
+        """For one `BLOCK` of the texts at a time."""
+        if self.terms is None:
+            return iter(_blocks(part.embedding(texts)))
+        return map(self.terms.weigh, map(COUNTERS[self.kind], _blocks(texts)))
 
 
 @storable("text-scorer", "models width")
@@ -50,47 +53,31 @@ class TermModel:
 class TextScorer(Scorer):
     """The predictions of the `models`, side by side."""
 
-    models: list[TermModel]
+    models: list[TextModel]
     width: int
 
     def columns(self, encoder: Encoder, X: Any) -> np.ndarray:
-        texts = _texts(encoder, X, {model.column for model in self.models})
-        return np.hstack(
-            [
-                np.vstack([model.features(block) @ model.slopes for block in _blocks(texts[model.column])])
-                for model in self.models
-            ]
-        )
+        texts = _texts(encoder, X)
+        scores = ([x @ model.slopes for x in model.features(*texts[model.column])] for model in self.models)
+        return np.hstack([np.vstack(blocks) for blocks in scores])
 
 
 @dataclass(frozen=True)
 class Wording(View):
-    """`texts` and, where a backbone read them, the `embeddings`' places in the rows, both by column."""
+    """`texts` has, for each column of free text, its part of the encoder and its cells."""
 
     appends = True
 
-    texts: dict[int, list[str]]
-    embeddings: dict[int, slice]
+    texts: dict[int, tuple[Text, list[str]]]
 
     @classmethod
     def of(cls, source: Source, task: Task) -> Self | None:
-        if not isinstance(encoder := source.encoder, TableEncoder):
-            return None
-        columns, embeddings, end = set(), {}, encoder.shape[0]
-        for column, part in reversed(encoder.parts):
-            if isinstance(part, Text):
-                columns.add(column)
-                if part.backbone and not encoder.reduction:
-                    embeddings[column] = slice(end - part.width, end)
-            end -= part.width
-        if not columns:
-            return None
-        texts = _texts(encoder, source.X, columns)
-        return cls({column: [cells[i] for i in source.positions] for column, cells in texts.items()}, embeddings)
+        texts = _texts(source.encoder, source.X).items()
+        return cls({j: (part, [cells[i] for i in source.positions]) for j, (part, cells) in texts}) if texts else None
 
     def cross_fit(self, examples: Examples, task: Task, seed: int) -> Scores:
         folds, known = examples.folds(N_FOLDS, seed), examples.some(MAX_ROWS, seed)
-        sizes = np.cumsum([sum(len(texts[i]) for texts in self.texts.values()) for i in known])
+        sizes = np.cumsum([sum(len(texts[i]) for _, texts in self.texts.values()) for i in known])
         known = known[: 1 + sizes.searchsorted(MAX_CHARACTERS)]
         others = np.setdiff1d(np.arange(len(examples)), known)
         signal, weights = task.signal(examples.given[known]), examples.weights[known]
@@ -99,21 +86,21 @@ class Wording(View):
         gain = np.float32(LOGITS / (np.sqrt(signal.var(0).sum()) or 1))
 
         found, models = {}, []
-        for column, texts in self.texts.items():
-            for name, count in COUNTERS.items():
+        for column, (part, texts) in self.texts.items():
+            for kind, count in COUNTERS.items():
                 counts = count([texts[i] for i in known])
                 terms = Terms(counts, min(MAX_TERMS, MAX_SLOPES // len(mean)))
-                scores = found[f"{name} {column}"] = np.empty((len(examples), len(mean)), np.float32)
+                scores = found[f"{kind} {column}"] = np.empty((len(examples), len(mean)), np.float32)
                 slopes, scores[known] = problem.solve(terms.weigh(counts))
-                models.append(model := TermModel(column, name, terms, gain * slopes.mean(0)))
-                for rows in _blocks(others):
-                    scores[rows] = _held_out(model.features([texts[i] for i in rows]), slopes, folds[rows])
+                models.append(model := TextModel(column, kind, terms, gain * slopes.mean(0)))
+                for rows, x in zip(_blocks(others), model.features(part, [texts[i] for i in others]), strict=True):
+                    scores[rows] = _held_out(x, slopes, folds[rows])
+            if part.backbone:
+                x = part.embedding(texts)
+                slopes = problem.solve(x[known])[0]
+                found[f"embedding {column}"] = _held_out(x, slopes, folds)
+                models.append(TextModel(column, "embedding", None, gain * slopes.mean(0)))
         columns = gain * np.hstack(list(found.values()))
-
-        for column, place in self.embeddings.items():
-            x = np.vstack([examples.rows[rows][:, place].numpy() for rows in torch.arange(len(examples)).split(BLOCK)])
-            x /= np.sqrt(x.var(0).sum()) or 1
-            found[f"embedding {column}"] = _held_out(x, problem.solve(x[known])[0], folds)
         predictions = {name: scores + mean for name, scores in found.items()}
         return Scores(predictions, None, TextScorer(models, columns.shape[1]), columns)
 
@@ -185,11 +172,14 @@ def _held_out(x: Matrix, slopes: np.ndarray, folds: np.ndarray) -> np.ndarray:
     return scores
 
 
-def _texts(encoder: Encoder, X: Any, columns: set[int]) -> dict[int, list[str]]:
-    assert isinstance(encoder, TableEncoder)
+def _texts(encoder: Encoder, X: Any) -> dict[int, tuple[Text, list[str]]]:
+    if not isinstance(encoder, TableEncoder):
+        return {}
+    if not (parts := {j: part for j, part in encoder.parts if isinstance(part, Text)}):
+        return {}
     table, positions = encoder.locate(X)
     cells = table.iloc if isinstance(table, pd.DataFrame) else table
-    return {j: strings(cells[:, j if positions is None else positions[j]]) for j in sorted(columns)}
+    return {j: (part, strings(cells[:, j if positions is None else positions[j]])) for j, part in parts.items()}
 
 
 def _blocks(items: Any) -> list[Any]:

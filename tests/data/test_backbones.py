@@ -8,6 +8,7 @@ import types
 from contextlib import closing
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.testing import assert_close
@@ -127,6 +128,15 @@ def test_without_a_cache_a_fit_still_embeds_once(hub, X, monkeypatch):
     monkeypatch.setenv("ROBUSTGEN_CACHE_MB", "lots")
     with pytest.raises(ValueError, match="ROBUSTGEN_CACHE_MB"):
         fit_encoder(X)
+
+
+def test_a_fit_and_a_prediction_embed_each_text_of_a_table_once(hub, monkeypatch):
+    monkeypatch.setenv("ROBUSTGEN_CACHE_MB", "0")
+    X = pd.DataFrame({"size": np.arange(40) % 7 / 2, "note": TEXTS})
+    model = RobustClassifier(steps=4, radius=0).fit(X, [len(text) > 30 for text in TEXTS])
+    assert hub.embedded == 41
+    model.predict(X[:9])
+    assert hub.embedded == 50 and not model.encoder_.parts[0][1].backbone._held
 
 
 def test_the_cache_drops_what_is_oldest_stale_or_from_the_first_release(hub, monkeypatch):
