@@ -131,12 +131,30 @@ def measure(method, kind, case):
     return {"precision": hits / max(1, flagged.sum()), "recall": hits / case.planted.sum(), "seconds": seconds}
 
 
-def cases(arguments):
-    rng = np.random.default_rng(arguments.seed)
-    tables = {"breast_cancer": load_breast_cancer(as_frame=True).data} | {
+def drift_alarms(table, rng):
+    """Random halves of 1,000 rows, as they are and with one column of the second shifted by 0.3 of its spread."""
+    from cleanlab import Datalab
+
+    for shift in [0, 0.3] * 3:
+        rows = table.sample(min(1000, len(table)), random_state=rng).reset_index(drop=True)
+        name, half = rng.choice(rows.select_dtypes("number").columns), len(rows) // 2
+        rows[name] = rows[name] + shift * rows[name].std() * (rows.index >= half)
+        with contextlib.redirect_stdout(io.StringIO()):
+            lab = Datalab({"row": np.arange(len(rows))}, verbosity=0)
+            lab.find_issues(features=features_of(rows), issue_types={"non_iid": {}})
+        found = check_data(rows[:half], X_test=rows[half:])
+        yield {"shift": shift, "ours": found.drifted, "datalab": lab.issues["is_non_iid_issue"].any()}
+
+
+def read_tables(paths):
+    return {"breast_cancer": load_breast_cancer(as_frame=True).data} | {
         path.name: pd.DataFrame(np.load(path)["X"]) if path.suffix == ".npz" else pd.read_csv(path).drop(columns="y")
-        for path in arguments.tables
+        for path in paths
     }
+
+
+def cases(arguments, tables):
+    rng = np.random.default_rng(arguments.seed)
     images = {"digits": load_digits().images} | {path.name: np.load(path)["X_train"] for path in arguments.images}
     texts = [(path.name, (file := np.load(path))["text_train"], file["X_train"]) for path in arguments.texts]
     yield from (("tables", name, *each) for name, table in tables.items() for each in table_cases(table, rng))
@@ -146,16 +164,19 @@ def cases(arguments):
 
 
 def compare(arguments):
-    results = []
-    for number, (form, name, kind, case) in enumerate(cases(arguments)):
+    results, tables, rng = [], read_tables(arguments.tables), np.random.default_rng(arguments.seed)
+    for number, (form, name, kind, case) in enumerate(cases(arguments, tables)):
         for method in ours, datalab:
             if number == 0:
                 method(case)  # Imports are not timed.
             results.append({"form": form, "kind": kind, "data": name, "method": method.__name__})
             results[-1] |= measure(method, kind, case)
-    table = pd.DataFrame(results).set_index(["form", "kind", "data", "method"]).unstack().round(2)
-    print(table.to_string(), table.groupby(["form", "kind"]).mean().round(2).to_string(), sep="\n\n")
-    print("\nTime against Datalab:", round(table["seconds", "ours"].sum() / table["seconds", "datalab"].sum(), 2))
+    table = pd.DataFrame(results).set_index(["form", "kind", "data", "method"]).unstack()
+    means = table.groupby(["form", "kind"]).mean()
+    means["seconds", "ratio"] = means["seconds", "ours"] / means["seconds", "datalab"]
+    alarms = pd.DataFrame([alarm for each in tables.values() for alarm in drift_alarms(each, rng)])
+    for part in table, means, alarms.groupby("shift").agg(["sum", "count"]):
+        print(part.round(2).to_string(), end="\n\n")
 
 
 def scale(n):

@@ -17,6 +17,7 @@ from robustgen.inspection.fields import Fields, read_fields
 from robustgen.inspection.leaks import leaking_columns
 from robustgen.inspection.outliers import LIMIT, outlier_scores
 
+SAME_AMOUNT = 0.1  # In standard deviations. Fractional targets that differ by less do not conflict.
 NAMED = 10  # Columns that a sentence lists.
 
 
@@ -119,8 +120,7 @@ def check_data(
     groups = copies.groups[:n]
     scores = outlier_scores(space.points[:n], groups, table=not all(field.is_content for field in fields))
     repeated = np.where(np.bincount(groups)[groups] > 1, groups, np.nan)
-    conflict = (labels.groupby(groups).transform("nunique") > 1).any(axis=1).to_numpy()
-    rows = {"duplicate_group": pd.factorize(repeated)[0], "conflict": conflict}
+    rows = {"duplicate_group": pd.factorize(repeated)[0], "conflict": _conflicts(labels, groups)}
     rows |= {"outlier_score": scores, "outlier": scores > LIMIT}
     columns = pd.DataFrame(
         {"leaks_label": False, "drift": np.nan, "drifted": False}, pd.Index([field.name for field in fields.each])
@@ -155,6 +155,17 @@ def _labels(y: Any, n: int) -> pd.DataFrame:
     if len(labels) != n:
         raise ValueError(f"Found input variables with inconsistent numbers of samples: {[n, len(labels)]}")
     return labels
+
+
+def _conflicts(labels: pd.DataFrame, groups: np.ndarray) -> np.ndarray:
+    found = np.zeros(len(groups), bool)
+    for _, target in labels.items():
+        grouped = target.groupby(groups).transform
+        if target.dtype.kind == "f" and (target % 1 > 0).any():
+            found |= (grouped("max") - grouped("min") > SAME_AMOUNT * target.std()).to_numpy(bool, na_value=False)
+        else:
+            found |= (grouped("nunique") > 1).to_numpy(bool)
+    return found
 
 
 def _hashable(label: Any) -> Hashable:

@@ -23,6 +23,7 @@ CLOSE, HOMES = 0.25, 2
 CLOSE_TEXT, HOMES_TEXT = 0.45, 8
 FALSE_SHARE = 0.05  # Of the near copies found, those that rows falling at random would have produced.
 SAMPLE = 5000  # Rows from which the dimension and the typical radius are measured.
+LOOK_ALIKES, LOOK_ALIKE_SAMPLE = 0.001, 2000  # The chance allowed for a pair, and enough rows to measure it.
 RARE = 0.02  # A cell that a smaller share of the rows have is evidence of copying.
 COINCIDENCE = 0.1  # Rows are alike by chance if independent columns would give this share of their repeats.
 CONTENT_CELLS = 4  # A text or a picture is as unlikely to recur by chance as this many cells of its frequency.
@@ -158,7 +159,30 @@ def _near(points: np.ndarray, close: float, homes: int) -> Links:
     p_values[rows] = chance.min(1, initial=1)
     limit = p_values[stats.false_discovery_control(p_values) <= FALSE_SHARE].max(initial=0)
     row, rank = np.nonzero(np.logical_or.accumulate(chance[:, ::-1] <= limit, 1)[:, ::-1])
-    return rows[row], positions[rows[row], rank]
+    first, second = rows[row], positions[rows[row], rank]
+    kept = _look_alikes(points, first, second) < LOOK_ALIKES
+    return first[kept], second[kept]
+
+
+def _look_alikes(points: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For each pair, how many rows chance would make as like the first as the second is.
+
+    Rows that share their categories stand apart from all others, and are still different people if their amounts are
+    no closer than amounts often are. So count the rows with the same equal cells, times the share as near in the rest.
+    """
+    sample = points[:: 1 + len(points) // LOOK_ALIKE_SAMPLE].astype(float)
+    expected = np.zeros(len(first))
+    for part in np.array_split(np.arange(len(first)), 1 + len(first) // LOOK_ALIKE_SAMPLE):
+        part = part[(points[first[part]] == points[second[part]]).any(1)]  # The others were fairly tested already.
+        x, other = points[first[part]].astype(float), points[second[part]]
+        on_equal, on_rest = (
+            (axes * x**2).sum(1)[:, None] - 2 * (axes * x) @ sample.T + axes @ sample.T**2
+            for axes in (x == other, x != other)
+        )
+        same, near = on_equal < 1e-9, on_rest <= np.square(x - other).sum(1)[:, None] + 1e-9
+        # Rows that are both are the pair itself and any further copies.
+        expected[part] = (1 + len(points) * (same & ~near).mean(1)) * (near & ~same).mean(1)
+    return expected
 
 
 def _edited(fields: Fields, rows: np.ndarray, keys: np.ndarray, evidence: np.ndarray) -> Iterator[Links]:

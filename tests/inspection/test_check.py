@@ -67,6 +67,13 @@ def test_the_clusters_of_a_small_table_are_not_copies(rng, n):
     assert len(set(related_rows(pd.DataFrame({"x": rng.normal(10 * kind), "kind": kind.astype(str)}))[0])) >= n - 1
 
 
+def test_people_of_one_kind_with_close_amounts_are_not_copies(rng):
+    table = pd.DataFrame(rng.integers(3, size=(1000, 5)).astype(str)).assign(mass=rng.normal(70, 9, 1000))
+    table = table.assign(age=rng.integers(18, 65, 1000))
+    groups = groups_of(check_data(pd.concat([table, table[:10].round(2)])))
+    assert all([row, row + 1000] in groups for row in range(10)) and len(groups) < 16
+
+
 def test_a_search_in_cells_finds_what_an_exact_one_does(rng, monkeypatch):
     monkeypatch.setattr(neighbours, "MIN_CELL", 100)
     monkeypatch.setattr(neighbours, "BLOCK_CELLS", 2000)
@@ -202,7 +209,7 @@ def test_the_least_data_gives_a_result(X):
 
 @pytest.mark.parametrize(
     "y",
-    [[["a", "b"], ["b", "a"], ["a"], []], np.array([[1, 0], [1, 0], [1, 0], [1, 1]]), torch.tensor([0.5, 0.5, 1, 2])],
+    [[["a", "b"], ["b", "a"], ["a"], []], np.array([[1, 0], [1, 0], [1, 0], [1, 1]]), torch.tensor([0.5, 0.51, 1, 2])],
     ids=["lists of tags", "rows by tags", "numbers"],
 )
 def test_conflicts_of_other_targets(y):
