@@ -156,6 +156,14 @@ class ADDAClassifier(Saveable, ClassifierMixin, BaseEstimator):
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
 
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write a model of a table as one ONNX file, which reads target rows in their own units."""
+        from robustgen.io.export import write_onnx  # It needs an extra.
+
+        check_is_fitted(self)
+        source = self.source_model_
+        write_onnx(path, self.encoder_, source.scorers_, source.geometry_.stretch, self.network_, source.task_)
+
     def diagnose(self, X: Any, y: ArrayLike, X_target: Any, y_target: ArrayLike | None = None) -> Certificate:
         """The terms of Theorem 7 of Adlam et al. (2019), in ``details``; see `bounds.adaptation_bound`."""
         check_is_fitted(self)

@@ -31,6 +31,7 @@ from robustgen.networks.generative import (
 
 MARGIN = 0.25  # Room around a table's range, so that its extremes do not lie where tanh is flat.
 TABLE_NOISE = 16
+JUDGE_COST = 0.4  # The time of one of the judge's steps, as a share of one of the game's.
 
 
 class Trained(NamedTuple):
@@ -50,7 +51,7 @@ def fit_gan(population: Population, encoder: Encoder, recipe: Recipe, runtime: R
     critic = replace(pace, rate=recipe.rates[1], repeats=5 if recipe.clip else 1, average=0.0)
     paces = {"critic": critic, "witness": critic, "generator": pace}
     draw, static = population.drawn_on(runtime), runtime.holds(population.rows)
-    share = 1 - 0.4 * recipe.judge_share if recipe.candidates > 1 else 1.0  # The judge's steps are that much quicker.
+    share = 1 - JUDGE_COST * recipe.judge_share
     history = train(
         game, draw, paces, recipe.steps, runtime, stage="gan", callbacks=[game.relax], time_share=share, static=static
     )

@@ -190,7 +190,7 @@ def test_a_certificate_refuses_the_source_rows(blobs):
         bounds.certify(model, X, y)
 
 
-def test_a_certificate_recognises_the_rows_that_were_adapted_to(tmp_path):
+def test_a_converted_model_recognises_its_target_rows_and_is_exported_with_their_units(tmp_path):
     (X, y), (X_target, y_target) = blobs(300, 0), blobs(600, 1)
     X_target = 10 * X_target + 50
     with pytest.warns(UserWarning, match="other units"):
@@ -198,6 +198,11 @@ def test_a_certificate_recognises_the_rows_that_were_adapted_to(tmp_path):
     model = load(tmp_path / "adda")
     seen, fresh = (bounds.certify(model, X_target[part], y_target[part]) for part in (slice(300), slice(300, None)))
     assert seen.estimate and "adapted to" in seen.note and not fresh.estimate
+    pytest.importorskip("onnx")
+    model.export(tmp_path / "adda.onnx")
+    session = pytest.importorskip("onnxruntime").InferenceSession(tmp_path / "adda.onnx")
+    (only,) = session.get_inputs()
+    np.testing.assert_allclose(session.run(None, {only.name: X_target})[1], model.predict_proba(X_target), atol=1e-5)
 
 
 @pytest.mark.filterwarnings("ignore")
