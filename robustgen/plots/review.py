@@ -3,6 +3,7 @@
 import base64
 import io
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,18 +36,18 @@ class Review:
     sheet: pd.DataFrame
     teaching: np.ndarray
 
-    @property
+    @cached_property
     def open(self) -> pd.DataFrame:
         """The issues of the rows that have a label which nobody has checked."""
         return self.issues[self.issues["given"].notna() & self.sheet["corrected"].isna().to_numpy()[: len(self.issues)]]
 
-    @property
+    @cached_property
     def doubtful(self) -> np.ndarray:
         """The positions of the most doubtful rows, in order."""
         size = np.clip(self.open["flagged"].sum(), MIN_QUEUE, MAX_QUEUE)
         return self.open.sort_values(["flagged", "p_wrong"], ascending=False).index[:size].to_numpy()
 
-    @property
+    @cached_property
     def offered(self) -> np.ndarray:
         """The positions of the rows in either list."""
         return pd.unique(np.r_[self.doubtful, self.teaching]).astype(int)
@@ -55,16 +56,19 @@ class Review:
         """What is shown of the `offered` rows and of those `nearest` to each, by position."""
         positions = pd.unique(np.r_[self.offered, nearest.ravel()]).astype(int)
         cells = self.content.iloc[positions, :MAX_COLUMNS].astype(object)
-        cells, issues = cells.where(cells.notna(), "").to_numpy(), self.issues.iloc[positions].to_dict("records")
+        cells = cells.where(cells.notna(), "").to_numpy()
+        issues = self.issues.iloc[positions].fillna({"p_wrong": 0}).round({"p_wrong": 4})
+        issues["name"] = [str(name) for name in self.content.index[positions]]
+        issues["checked"] = self.sheet["corrected"].to_numpy()[positions]
         near, rows = dict(zip(self.offered.tolist(), nearest.tolist(), strict=True)), {}
-        for position, shown, issue in zip(positions.tolist(), cells, issues, strict=True):
+        for position, shown, issue in zip(positions.tolist(), cells, issues.to_dict("records"), strict=True):
             other = issue.get("alternative", issue["suggested"])
             rows[position] = {
-                "name": str(self.content.index[position]),
+                "name": issue["name"],
                 "given": spelled(issue["given"]),
-                "checked": spelled(self.sheet["corrected"].iloc[position]),
+                "checked": spelled(issue["checked"]),
                 "other": f"{other:.7g}" if "alternative" not in issue and isinstance(other, float) else spelled(other),
-                "p_wrong": round(float(np.nan_to_num(issue["p_wrong"])), 4),
+                "p_wrong": issue["p_wrong"],
                 "flagged": bool(issue["flagged"]),
                 "unfamiliar": bool(issue.get("unfamiliar")),
                 "near": near.get(position, []),
