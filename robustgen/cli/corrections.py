@@ -33,7 +33,7 @@ def read_corrections(paths: Iterable[Path], data: Loaded, prints: np.ndarray) ->
 def _corrections(path: Path, data: Loaded, prints: np.ndarray) -> Iterator[tuple[int, object]]:
     key = str(data.content.index.name)
     table = read_table(path, [key, "corrected"])
-    own = {fold(name): name for name in table.cells}
+    own = {fold(name) for name in table.cells}
     lines = pd.DataFrame({"corrected": data.labelling.answers(table, "corrected")}, table.cells.index, dtype=object)
     if lines["corrected"].isna().all():
         raise ValueError(f"{path.name} has nothing in its 'corrected' column.")
@@ -57,10 +57,10 @@ def _content(table: Table, needed: pd.Series, data: Loaded, prints: np.ndarray) 
 
     That is the fingerprint, unless the data was edited so that a `needed` line's is gone, or else the repeated cells.
     """
-    key = str(data.content.index.name)
-    shared = {name: heading(name, key) for name in data.shown if heading(name, key) in table.cells}
-    if "fingerprint" in table.cells:
-        marks = table.text("fingerprint")
+    key, present = str(data.content.index.name), {fold(name) for name in table.cells}
+    shared = {name: heading(name, key) for name in data.shown if fold(heading(name, key)) in present}
+    if "fingerprint" in present:
+        marks = table.text("fingerprint").str.lower()
         if marks[needed].isin(prints).all() or not (shared or data.files):  # An edited image still has its name.
             return marks.to_numpy(object), prints
     if not shared:

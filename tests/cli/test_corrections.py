@@ -72,7 +72,7 @@ def test_a_spreadsheet_may_respell_the_queue(table, lacking):
     lines = typed_for(table).drop(columns=lacking).sort_values("size")
     lines["day"] = pd.to_datetime(lines["day"]).dt.strftime("%d.%m.%Y")
     lines = lines.astype({"size": float, "code": int}).round(9)
-    assert landed(lines, table.iloc[::-1], sep=";", decimal=",") == CHECKED
+    assert landed(lines.rename(columns=str.upper), table.iloc[::-1], sep=";", decimal=",") == CHECKED
 
 
 @RELEASES
