@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from robustgen.ball import transport
+from robustgen.ball.tolerated import BoxAdversary, Tolerances
 from robustgen.ball.worst_case import Adversary
 from robustgen.core.certificate import Certificate
 from robustgen.core.stored import storable
 
 
-@storable("ball", "radius label_cost space")
+@storable("ball", "radius label_cost space tolerances")
 @dataclass
 class WassersteinBall:
     """All distributions within 1-Wasserstein distance `radius` of a sample.
@@ -29,6 +30,9 @@ class WassersteinBall:
         The cost of changing a label. Infinity keeps labels fixed.
     space : str
         The space in which lengths are measured, in words.
+    tolerances : mapping, optional
+        How far each named column may be off, in its own units. Worst cases are then over every row's box, with the
+        other columns and the labels fixed, and `radius` plays no part in them.
 
     Examples
     --------
@@ -45,6 +49,7 @@ class WassersteinBall:
     radius: float
     label_cost: float = math.inf
     space: str = "the network's input space"
+    tolerances: Tolerances | None = None
 
     def __post_init__(self) -> None:
         self.radius, self.label_cost = float(self.radius), float(self.label_cost)
@@ -117,11 +122,14 @@ class WassersteinBall:
     ) -> Certificate:
         """Bound the error rate of `model` over the ball, by spending the radius on the rows cheapest to make wrong.
 
-        The arguments are those of `worst_case_loss`. With `delta`, the rows must be held out, and the ball lies
-        around their population; the bound then holds with probability ``1 − delta``.
+        For ReLU networks, what each row costs is bounded by linear relaxation. The arguments are those of
+        `worst_case_loss`. With `delta`, the rows must be held out, and the ball lies around their population; the
+        bound then holds with probability ``1 − delta``.
         """
         return self.adversary(model, X, y, attack).error(self.radius, delta)
 
-    def adversary(self, model: Any, X: Any, y: Any, attack: bool = True) -> Adversary:
+    def adversary(self, model: Any, X: Any, y: Any, attack: bool = True) -> Adversary | BoxAdversary:
         """An object whose ``loss(radius)`` and ``error(radius)`` share their work across radii."""
+        if self.tolerances is not None:
+            return BoxAdversary(model, X, y, self.tolerances, attack)
         return Adversary(model, X, y, self.label_cost, attack)

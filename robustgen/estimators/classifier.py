@@ -2,7 +2,7 @@
 
 import numbers
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -17,8 +17,10 @@ from robustgen.core.random import Random
 from robustgen.core.stored import storable
 from robustgen.engine import Callback
 from robustgen.estimators.robust import OPTIONAL, STORED, RobustEstimator
-from robustgen.games.robust import generate
+from robustgen.fitting.subgroups import with_subgroups
+from robustgen.games.robust import answer
 from robustgen.inspection.queue import index_of
+from robustgen.inspection.slices import subgroup_table
 from robustgen.networks.movers import Mover
 from robustgen.tasks.classes import Classes
 
@@ -35,7 +37,7 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
     ----------
     radius : float or "auto"
         The mean distance by which the generator may move a row, in the space that `encode` returns. 0 removes the
-        generator and the critic and changes nothing else.
+        generator, the critic and the random damage to a table's cells.
     label_cost : float or "auto"
         What the generator pays to change a label; infinity, which "auto" chooses, keeps labels fixed.
     distance : {"wasserstein", "js", "discrepancy", "transport"}
@@ -49,6 +51,9 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
     classifier : optional
         A torch module that returns logits, a factory ``(input_shape, n_classes) -> module``, or a scikit-learn
         classifier. It is copied, not modified.
+    tolerances : dict, optional
+        How far each named column of numbers may be off, in its own units. The generator then moves those columns
+        only, and `ball_` certifies against the same box.
     backbone : str or None
         A pretrained timm or sentence-transformers model. "auto" takes one for photographs and text if its package
         is installed.
@@ -82,6 +87,8 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         The estimated ``P(given j | true k)`` at ``[k, j]``.
     annotator_quality_ : Series or None
         Each annotator's estimated accuracy, if `votes` were given.
+    subgroups_ : DataFrame or None
+        For each of `subgroups`, estimates of its ``error`` and ``noise_rate``, and of its worst class. Not saved.
     ball_ : WassersteinBall
     network_ : torch module
         Maps the rows that `encode` returns to logits.
@@ -107,6 +114,7 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         rectify: bool = True,
         classifier: Any = None,
         *,
+        tolerances: Mapping[Any, float] | None = None,
         backbone: str | None = "auto",
         mixup: bool = True,
         augment: Any = "auto",
@@ -125,6 +133,7 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         self.multiplier = multiplier
         self.rectify = rectify
         self.classifier = classifier
+        self.tolerances = tolerances
         self.backbone = backbone
         self.mixup = mixup
         self.augment = augment
@@ -145,6 +154,8 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         verified: Any = None,
         votes: Any = None,
         callbacks: Sequence[Callback] = (),
+        *,
+        subgroups: Any = None,
     ) -> Self:
         """Learn the classifier, the noise and the review queue.
 
@@ -157,11 +168,16 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         verified : mask of the rows whose label is certain
         votes : rows by annotators, with None, NaN or -1 for no vote
         callbacks : called with an `engine.Progress` after each step
+        subgroups : each row's part of the population. The worst error over pairs of subgroup and true class is then
+            minimised, and `predict_proba` leans accordingly
         """
         X, y = self._given(X, y, optional=votes is not None)
         task, examples = Classes.read(y, sample_weight, votes, self.class_weight, groups=groups, verified=verified)
+        if subgroups is not None:
+            examples, parts = with_subgroups(examples, task, subgroups)
         verdict = self._fit(X, task, examples, index_of(X, y, votes), callbacks)
         self.classes_, self.class_shares_ = task.classes, task.shares(examples)
+        self.subgroups_ = None if subgroups is None else subgroup_table(examples, verdict, parts, task.classes)
         self.pred_probs_ = verdict.prior / verdict.prior.sum(1, keepdims=True, dtype=float)
         self.transition_matrix_, quality = (
             verdict.findings[name] for name in ("transition_matrix_", "annotator_quality_")
@@ -198,8 +214,9 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
             x, codes = rows[chosen := order[torch.arange(n) % len(order)]], given[chosen]
         else:
             x, codes = torch.empty(n), rng.weighted(torch.from_numpy(self.class_shares_).double().cumsum(0), n)
-        with torch.no_grad():
-            x, labels = generate(self.generator_, self.ball_, Sample(x, torch.eye(k)[codes]), rng)
+        x, labels = answer(
+            self.generator_, self.ball_, Sample(x, torch.eye(k)[codes]), self._network, self.task_.loss, rng
+        )
         codes = torch.multinomial(labels.clamp_min(0), 1, generator=rng.generator)[:, 0]  # type: ignore[union-attr]
         x = x if self.geometry_.scales is None else x / self.geometry_.scales
         return self.encoder_.inverse(x[:, : self.encoder_.shape[0]]), self.classes_[codes.numpy()]

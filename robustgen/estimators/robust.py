@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
+from robustgen.ball.tolerated import Tolerances
 from robustgen.core.examples import Examples
 from robustgen.core.fingerprint import Fingerprint
 from robustgen.core.model import Rows, chunks
@@ -22,7 +23,7 @@ from robustgen.data.datasets import ImageFolder, labels_of
 from robustgen.data.encoding import fit_encoder
 from robustgen.data.frames import as_frame
 from robustgen.data.inputs import holds_text
-from robustgen.data.rows import Encoder
+from robustgen.data.rows import Encoder, LazyRows
 from robustgen.data.tables import SparseEncoder, TableEncoder
 from robustgen.engine import Callback
 from robustgen.engine.runtime import pick_device
@@ -31,6 +32,7 @@ from robustgen.fitting.recipe import recipe_for
 from robustgen.fitting.runtime import runtime_for
 from robustgen.fitting.settings import Settings
 from robustgen.fitting.stages import Result, fit
+from robustgen.fitting.tolerances import Box
 from robustgen.inspection.queue import index_of, issue_table
 from robustgen.io.models import Saveable
 from robustgen.tasks.base import Task, Verdict
@@ -73,6 +75,11 @@ class RobustEstimator(Saveable, BaseEstimator):
         encoder = encoder or self.encoder_
         return self._in_the_ball(encoder.transform(X), encoder, X)
 
+    def tolerance_box(self, X: Any, tolerances: Tolerances) -> tuple[Tensor, Tensor]:
+        """The lowest and highest that `encode` can return for rows that are off from `X` by up to `tolerances`."""
+        x = self.encode(X)[:]
+        return Box.of(self.encoder_, tolerances).corners(X, x, self.geometry_.scales, self.scorers_)
+
     def find_label_issues(self, X: Any, y: Any) -> pd.DataFrame:
         """The review queue, like `label_issues_`, for rows that the model was not trained on."""
         examples = self._examples(X, y)
@@ -105,6 +112,7 @@ class RobustEstimator(Saveable, BaseEstimator):
         settings, present, device = Settings.of(self), everything.weights > 0, pick_device(self.device)
         keep_width = isinstance(settings.classifier, nn.Module)
         encoder = fit_encoder(X, backbone=self.backbone, present=present, device=device, keep_width=keep_width)
+        settings = settings.measured_by(encoder)
         everything = replace(everything, rows=encoder.transform(X), form=encoder.form)
         source = Source(encoder, X, np.flatnonzero(present))
         examples = (everything if present.all() else everything.take(source.positions)).with_copies_grouped()
@@ -172,14 +180,22 @@ class RobustEstimator(Saveable, BaseEstimator):
     def _predict(self, X: Any) -> np.ndarray:
         """The predicted targets of the user's rows, shaped ``(n, n_outputs)``."""
         check_is_fitted(self)
-        return self._predictions(self._in_the_ball(self.encoder_.read(X), self.encoder_, X))
+        read = self.encoder_.read(X)
+        return self._predictions(self._in_the_ball(read, self.encoder_, X), read=read)
 
     @torch.no_grad()
-    def _predictions(self, rows: Rows, neutral: bool = False) -> np.ndarray:
+    def _predictions(self, rows: Rows, neutral: bool = False, read: Rows | None = None) -> np.ndarray:
+        """Where the encoder, which `read` the rows, has filled gaps, the answer is a mean over their likely values."""
+
+        def answer(x: Tensor) -> Tensor:
+            outputs = self._network(x) if self.estimator_ is None else outputs_of(self.estimator_, x, self.task_)
+            return self.task_.link(self.task_.neutral(outputs) if neutral else outputs)
+
         result, size = np.zeros((len(rows), self.task_.n_outputs), np.float32), BATCH[self.encoder_.form]
         for start, x in zip(range(0, len(rows), size), chunks(rows, size), strict=True):
-            outputs: Tensor = (
-                self._network(x) if self.estimator_ is None else outputs_of(self.estimator_, x, self.task_)
-            )
-            result[start : start + size] = self.task_.link(self.task_.neutral(outputs) if neutral else outputs).numpy()
+            predicted = answer(x)
+            if isinstance(read, LazyRows) and (spread := read.spread(slice(start, start + size))) is not None:
+                unsure, guesses = self.geometry_.guesses(x, spread)
+                predicted[unsure] = torch.stack([answer(guess) for guess in guesses]).mean(0)
+            result[start : start + size] = predicted.numpy()
         return result

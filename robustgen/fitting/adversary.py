@@ -1,107 +1,172 @@
 """Building G and D, and the ball that holds them."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from robustgen.ball import WassersteinBall
+from robustgen.core.examples import Examples
 from robustgen.distances import DISTANCES, Distance, Wasserstein
 from robustgen.engine import Pace
 from robustgen.fitting.recipe import Recipe
+from robustgen.fitting.subgroups import tilts_for
 from robustgen.fitting.survey import Survey
-from robustgen.games.robust import RobustGame
+from robustgen.games.damage import Damage
+from robustgen.games.robust import QUARTERS, RobustGame
 from robustgen.networks.classifiers import Members, two_valued
 from robustgen.networks.dense import DenseCritic
 from robustgen.networks.generative import ConvCritic, ConvGenerator, DenseGenerator
 from robustgen.networks.movers import Mover
-from robustgen.tasks.base import Task
+from robustgen.tasks.base import Task, Verdict
 
 PUSH, FARTHEST = 0.03, 3.0  # The automatic radius is this share of the distance between neighbours, up to a limit.
 SWAP, MAX_SWAP = 0.3, 0.1  # The share of the features that are swapped, for each unit of doubt in the labels.
+# The shares of the rows that have stale and imprecise cells. More than this costs accuracy on whole rows.
+STALE_ROWS, JITTERED_ROWS = 0.2, 0.2
+STALE_CELLS, JITTER = 0.1, 0.3  # In such a row: the share of its cells, and the noise in standard deviations.
+LONGER = (1.0, 2.5)  # What the last stage's steps are multiplied by, from the automatic radius to four times that.
+SELDOM = 16  # Steps between G's turns at the automatic radius. D's are rarer still, unless the user sets its weight.
+LINEAR_PACE = Pace(0.05, 1024)  # A batch's budget goes to one row, and must carry it far beyond its margin.
 LABEL_GAIN = 6  # One label among many other inputs would go unheard for a long time.
 MULTIPLIERS = {"transport": 0.1, "conditional": 50.0}
 
 
-def adapted(recipe: Recipe, images: bool) -> Recipe:
-    """The recipe as its adversary needs it. A conditional G must learn the data itself, which takes a whole GAN's
-    training, while C is held back, or it would learn the quirks of G's rows."""
-    if recipe.settings.generator != "conditional" or recipe.settings.radius == 0:
-        return recipe
-    pace = replace(recipe.pace, rate=min(recipe.pace.rate, 2e-3), batch_size=64, every=2, weight_decay=1.0, average=0.5)
-    return replace(recipe, pace=pace, steps=recipe.steps if images else max(2000, 6 * recipe.steps), mixup=0.0)
-
-
 @dataclass(frozen=True)
 class Adversary:
-    """The players that oppose C, if there are any, with their paces and their ball."""
+    """The players that oppose C, if there are any, with their paces and their ball.
 
-    generator: nn.Module | None
-    distance: Distance | None
-    paces: dict[str, Pace]
+    Attributes
+    ----------
+    recipe : the one that was asked for, with the steps and the pace that C needs against these players
+    quarters, damaging : how many quarters of the rows G moves, and whether cells are damaged at random too
+    """
+
     ball: WassersteinBall
     survey: Survey
     recipe: Recipe
     task: Task
+    generator: nn.Module | None = None
+    distance: Distance | None = None
+    paces: dict[str, Pace] = field(default_factory=dict)
+    quarters: int = QUARTERS
+    damaging: bool = False
 
     @classmethod
     def of(cls, recipe: Recipe, survey: Survey, task: Task, classifier: Members) -> Self:
-        settings, sample, images = recipe.settings, survey.sample, survey.examples.form == "image"
-        shape, usual = tuple(sample.shape[1:]), PUSH * min(survey.geometry.near, FARTHEST)
+        settings, scales, images = recipe.settings, survey.geometry.scales, survey.examples.form == "image"
+        usual = PUSH * min(survey.geometry.near, FARTHEST)
+        widest = usual if settings.box is None else settings.box.diagonal(scales)
         ball = WassersteinBall(
-            usual if settings.radius == "auto" else settings.radius,
+            widest if settings.radius == "auto" else settings.radius,
             math.inf if settings.label_cost == "auto" else settings.label_cost,
             "standardised pixels" if images else "standardised features, each scaled by its importance",
+            None if settings.tolerances is None else dict(settings.tolerances),
         )
+        nobody = cls(ball, survey, recipe, task)
         if not ball.radius:
-            return cls(None, None, {}, ball, survey, recipe, task)
-        generator: nn.Module
-        if settings.generator == "transport":
-            linear = isinstance(classifier.member(0), nn.Linear)
-            generator = Mover(shape, task.n_outputs, ball.label_cost < math.inf, not linear)
-            every = 12 if ball.radius == usual else 2  # Another radius than the usual calls for a keener adversary.
-            paces = {
-                "generator": Pace(1e-2, recipe.pace.batch_size // 2, every=every),
-                "critic": Pace(5e-3, 32, (0.5, 0.99), every=3 * every),
-            }
+            return nobody
+        if settings.generator == "conditional":
+            return nobody._conditional()
+        return nobody._transport(ball.radius / usual, isinstance(classifier.member(0), nn.Linear))
+
+    def _transport(self, keenness: float, linear: bool) -> Self:
+        """A `Mover` for a radius that is `keenness` times the automatic one. The wider, the more work it is given."""
+        recipe, survey, box = self.recipe, self.survey, self.recipe.settings.box
+        shape, n_outputs = tuple(survey.sample.shape[1:]), self.task.n_outputs
+        if box is not None:
+            generator: Mover = box.mover(shape, n_outputs, survey.geometry.scales)
         else:
-            generator = (ConvGenerator if images else DenseGenerator)(shape, task.n_outputs).within(
-                *sample.aminmax(dim=0)
-            )
-            if isinstance(generator, DenseGenerator):
-                _amplify_labels(generator.layers[0], task.n_outputs)
-            gan = Pace(5e-4 if images else 2e-3, 64, (0.5, 0.99))
-            paces = {"critic": replace(gan, repeats=2), "generator": gan}
-        return cls(generator, _distance(recipe, shape, task.n_outputs, images), paces, ball, survey, recipe, task)
+            generator = Mover(shape, n_outputs, self.ball.label_cost < math.inf, bounded=not linear)
+        free = box is None and not linear  # A linear C cannot tell damaged rows, so whole ones would pay for them.
+        quarters = int(np.clip(round(keenness), 1, QUARTERS)) if free else QUARTERS
+        every, heeded = SELDOM // quarters, recipe.settings.multiplier != "auto"
+        paces = {
+            "generator": Pace(1e-2, recipe.pace.batch_size // 4, every=every),
+            "critic": Pace(1e-2, 64, (0.5, 0.99), every=1 if heeded else 2 * every),
+        }
+        recipe = _with_longer_finish(recipe, float(np.interp(quarters, (1, QUARTERS), LONGER)))
+        return replace(
+            self,
+            recipe=replace(recipe, pace=LINEAR_PACE) if linear else recipe,
+            generator=generator,
+            distance=_distance(recipe, shape, n_outputs, survey.examples.form == "image"),
+            paces=paces,
+            quarters=quarters,
+            damaging=free and survey.examples.form == "table",
+        )
 
-    def game(self, classifier: Members, rectifying: bool) -> RobustGame:
-        """The game of one stage. While labels are in doubt, swaps of features keep C from learning rows by heart."""
-        settings, ball, geometry = self.recipe.settings, self.ball, self.survey.geometry
-        doubt = self.survey.doubt if self.task.kind == "classes" else 0.0
-        if isinstance(self.generator, Mover):
-            swap = min(MAX_SWAP, SWAP * doubt) * rectifying
-            self.generator.aim(swap, 1.5 * ball.radius * _directions(self.survey.sample))
-            ball = replace(ball, radius=ball.radius + _cost_of_swaps(self.survey.sample, swap))
+    def _conditional(self) -> Self:
+        """The paper's G must learn the data itself, which takes a whole GAN's training, while C is held back, or it
+        would learn the quirks of G's rows."""
+        recipe, sample, images = self.recipe, self.survey.sample, self.survey.examples.form == "image"
+        shape, n_outputs = tuple(sample.shape[1:]), self.task.n_outputs
+        generator = (ConvGenerator if images else DenseGenerator)(shape, n_outputs).within(*sample.aminmax(dim=0))
+        if isinstance(generator, DenseGenerator):
+            _amplify_labels(generator.layers[0], n_outputs)
+        gan = Pace(5e-4 if images else 2e-3, 64, (0.5, 0.99))
+        pace = replace(
+            recipe.pace, rate=min(recipe.pace.rate, 2e-3), batch_size=64, every=2, weight_decay=1.0, average=0.5
+        )
+        return replace(
+            self,
+            recipe=replace(recipe, pace=pace, steps=recipe.steps if images else max(2000, 6 * recipe.steps), mixup=0.0),
+            generator=generator,
+            distance=_distance(recipe, shape, n_outputs, images),
+            paces={"critic": replace(gan, repeats=2), "generator": gan},
+        )
+
+    def game(self, classifier: Members, verdict: Verdict | None = None) -> RobustGame:
+        """The game of the first stage or, given its `verdict`, of the last.
+
+        A `Mover` waits for the last, since the members judge labels best on unmoved rows.
+        """
+        settings, survey, task, moving = self.recipe.settings, self.survey, self.task, isinstance(self.generator, Mover)
         multiplier = MULTIPLIERS[settings.generator] if settings.multiplier == "auto" else settings.multiplier
+        doubt = survey.doubt if task.kind == "classes" else 0.0
         # Where neighbours are far closer than other rows, a blend would land among rows of a third class.
-        mixup = min(self.recipe.mixup, (0.7 + min(0.8, 10 * doubt)) * geometry.near / geometry.apart)
-        weights = self.task.class_weights
-        return RobustGame(classifier, self.generator, self.distance, ball, multiplier, mixup, weights, self.task.loss)
+        mixup = min(self.recipe.mixup, (0.7 + min(0.8, 10 * doubt)) * survey.geometry.near / survey.geometry.apart)
+        if (
+            moving and verdict is None
+        ):  # While labels are in doubt, swaps of features keep C from learning rows by heart.
+            swap = min(MAX_SWAP, SWAP * doubt)
+            swaps = Damage(1.0, swap, 0.0, survey.sample[0]) if swap else None
+            return RobustGame(
+                classifier, None, None, self.ball, 0.0, mixup, task.class_weights, task.loss, damage=swaps
+            )
+        if moving:  # A blend of two moved rows is nearer to the data than either, which undoes G's work.
+            mixup *= (QUARTERS - self.quarters) / (QUARTERS - 1)
+        return RobustGame(
+            classifier,
+            self.generator,
+            self.distance,
+            self.ball,
+            multiplier,
+            mixup,
+            task.class_weights,
+            task.loss,
+            damage=_damage(survey.sample) if self.damaging else None,
+            quarters=self.quarters,
+            tilts=None if verdict is None else _tilts(survey.examples, verdict),
+        )
 
 
-def _cost_of_swaps(sample: Tensor, swap: float) -> float:
-    squares = (sample[:1000] - sample[:1000].roll(1, 0)).square().flatten(1)
-    drawn = torch.rand(squares.shape, generator=torch.Generator().manual_seed(0)) < swap
-    return float((squares * drawn).sum(1).sqrt().mean())
+def _with_longer_finish(recipe: Recipe, factor: float) -> Recipe:
+    """`recipe` with `factor` times the steps in its last stage, unless the user chose the steps."""
+    total = recipe.first_share + factor * (1 - recipe.first_share)
+    return replace(recipe, steps=recipe.steps * total, first_share=recipe.first_share / total)
 
 
-def _directions(sample: Tensor) -> Tensor:
-    """How a push of length 1 is shared among the features. No row has an indicator between its two values."""
-    movable = sample.std(0, correction=0) * ~two_valued(sample)
-    movable = movable if movable.any() else sample.std(0, correction=0) + 1e-6
-    return movable / movable.norm()
+def _tilts(examples: Examples, verdict: Verdict) -> Tensor | None:
+    return None if examples.subgroups is None else torch.from_numpy(tilts_for(examples, verdict)[examples.subgroups])
+
+
+def _damage(sample: Tensor) -> Damage:
+    """No row has an indicator between its two values, so those are never jittered."""
+    return Damage(STALE_ROWS, STALE_CELLS, JITTERED_ROWS, JITTER * sample.std(0, correction=0) * ~two_valued(sample))
 
 
 def _distance(recipe: Recipe, shape: tuple[int, ...], n_outputs: int, images: bool) -> Distance | None:

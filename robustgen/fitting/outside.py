@@ -11,7 +11,7 @@ from torch import Tensor
 from robustgen.core.game import Sample
 from robustgen.core.random import Random
 from robustgen.fitting.centre import Centre
-from robustgen.games.robust import RobustGame, generate
+from robustgen.games.robust import RobustGame, answer
 from robustgen.tasks.base import Task
 
 
@@ -20,13 +20,14 @@ def fit_on_game(estimator: Any, centre: Centre, game: RobustGame) -> Any:
     seed = centre.runtime.seed_for("estimator")
     rng, parts = Random(seed), [Sample(centre.survey.examples.rows[:], centre.targets.cpu())]
     if game.generator is not None:
-        with torch.no_grad():
-            parts.append(generate(game.generator, game.ball, parts[0], rng))
+        parts.append(answer(game.generator, game.ball, parts[0], game.classifier, game.loss, rng))
     rows, labels = (torch.cat(column) for column in zip(*parts, strict=True))
     confidence, likeliest = labels.max(1)
     worth = centre.weights.repeat(len(parts)) * confidence / len(parts)
     if centre.task.class_weights is not None:
         worth *= centre.task.class_weights[likeliest]
+    if game.tilts is not None:
+        worth *= game.tilts.repeat(len(parts), 1).gather(1, likeliest[:, None])[:, 0]
     x, codes, weights = (each[worth > 0].numpy() for each in (rows.flatten(1), likeliest, worth))
 
     estimator = clone(estimator)

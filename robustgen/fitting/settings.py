@@ -1,13 +1,17 @@
 """What the user chose, checked. The robust estimators describe each setting."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any, Literal, Self
 
 from sklearn.base import BaseEstimator
 
+from robustgen.ball.tolerated import Tolerances
+from robustgen.data.rows import Encoder
 from robustgen.distances import DISTANCES
+from robustgen.fitting.tolerances import Box, check_amounts
 
 Auto = Literal["auto"]
 
@@ -24,6 +28,8 @@ class Settings:
     mixup: bool = True
     augment: Callable[..., Any] | Auto | None = "auto"
     steps: int | Auto = "auto"
+    tolerances: Tolerances | None = None
+    box: Box | None = None  # The tolerances as the encoder sees them; see `measured_by`.
 
     @classmethod
     def of(cls, estimator: BaseEstimator) -> Self:
@@ -45,6 +51,18 @@ class Settings:
             raise ValueError(f"augment must be 'auto', None or a transform, got {self.augment!r}.")
         if not (self.classifier is None or self.own_network or self.outside):
             raise ValueError(f"classifier must be a torch module, a factory or an estimator, got {self.classifier!r}.")
+        if self.tolerances is not None:
+            check_amounts(self.tolerances)
+            if self.generator != "transport" or self.label_cost not in ("auto", math.inf):
+                raise ValueError("tolerances need the transport generator, and keep labels fixed: drop label_cost.")
+
+    def measured_by(self, encoder: Encoder) -> Self:
+        """These settings with their `box`. The columns in it are measurements, so `encoder` stops counting levels."""
+        if self.tolerances is None:
+            return self
+        box = Box.of(encoder, self.tolerances)
+        box.drop_levels()
+        return replace(self, box=box)
 
     @property
     def outside(self) -> bool:

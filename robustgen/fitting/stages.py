@@ -9,7 +9,7 @@ from torch import Tensor
 from robustgen.core.examples import Examples
 from robustgen.core.random import Random, seeded
 from robustgen.engine import Callback, Runtime, train
-from robustgen.fitting.adversary import Adversary, adapted
+from robustgen.fitting.adversary import Adversary
 from robustgen.fitting.centre import Centre, Review
 from robustgen.fitting.classifier import augmenter, build_classifier
 from robustgen.fitting.outside import fit_on_game
@@ -45,23 +45,24 @@ def fit(
     survey = Survey.of(examples, task, views, runtime.seed_for("survey"))
     images = examples.form == "image"
     recipe = replace(recipe, steps=recipe.steps * (1 if images else task.effort), mixup=recipe.mixup * task.mixing)
-    recipe = adapted(recipe, images)
     with seeded(runtime.seed_for("networks")):
         members = build_classifier(recipe, survey, task.n_outputs)
         adversary = Adversary.of(recipe, survey, task, members)
+    recipe = adversary.recipe
     centre = Centre(survey, task, recipe, runtime)
 
-    game = adversary.game(members, rectifying=True)
+    game = adversary.game(members)
     history = _play(RECTIFY, game, adversary, centre, centre.blind_weights(), [centre, *callbacks])
     verdict = centre.update(members)
 
     served = members.first(recipe.survivors)
-    game, review = adversary.game(served, rectifying=False), Review(centre, verdict, recipe.reviews(len(examples)))
+    game, review = adversary.game(served, verdict), Review(centre, verdict, recipe.reviews(len(examples)))
     later = _play(FINISH, game, adversary, centre, centre.weights.expand(served.size, -1), [review, *callbacks])
     history += [entry | {"step": entry["step"] + history[-1]["step"]} for entry in later]
 
     verdict = review.revised(served)
-    served.calibrate(*task.calibrate(centre.outputs(served), verdict, survey.examples))
+    scale, shift = task.calibrate(centre.outputs(served), verdict, survey.examples)
+    served.calibrate(scale, shift if game.tilts is None else 0.0)  # A shift would undo the tilts between classes.
     game.cpu()
     outside = fit_on_game(recipe.settings.classifier, centre, game) if recipe.settings.outside else None
     return Result(game, survey, verdict, history, outside)

@@ -2,6 +2,7 @@
 how far it strays, and a classifier C learns from it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -12,8 +13,12 @@ from robustgen.core.game import Game, Player, Sample
 from robustgen.core.processes import batch_mean
 from robustgen.core.random import Random
 from robustgen.distances import Distance
+from robustgen.games.damage import Damage
 from robustgen.networks.classifiers import Members
-from robustgen.networks.movers import Mover
+from robustgen.networks.movers import Losses, Mover
+
+QUARTERS = 4
+ANSWERED_ROWS, ANSWERED_CELLS = 128, 2**18  # In one pass through C, whose gradient needs all its activations.
 
 
 class Batch(NamedTuple):
@@ -29,15 +34,39 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return -(logits.T.contiguous().log_softmax(0) * labels.T).sum(0)
 
 
-def generate(generator: nn.Module | None, ball: WassersteinBall, centre: Sample, rng: Random) -> Sample:
-    """G's answer to a batch of the centre: those rows moved within the ball, or new rows with their labels."""
+def generate(
+    generator: nn.Module | None,
+    ball: WassersteinBall,
+    centre: Sample,
+    rng: Random,
+    losses: Losses,
+    mean: Callable[[Tensor], Tensor] = batch_mean,
+) -> Sample:
+    """G's answer to a batch of the centre: those rows moved within the ball to raise C's `losses`, or new rows with
+    their labels."""
     if generator is None:
         return centre
     x, labels = centre
     if isinstance(generator, Mover) and labels is not None:
-        x_moved, labels_moved = generator(x, labels, rng)
-        return Sample(*ball.project(x, labels, x_moved, labels_moved, batch_mean))
+        moved = generator(x, labels, losses, ball.radius, ball.label_cost, rng)
+        (x_moved, labels_moved), effort = ball.project(x, labels, *moved, mean), generator.effort()
+        return Sample(x.lerp(x_moved, effort), labels if labels_moved is labels else labels.lerp(labels_moved, effort))
     return Sample(generator(rng.normal(len(x), generator.noise_size), labels), labels)  # type: ignore[arg-type]
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def answer(
+    generator: nn.Module | None, ball: WassersteinBall, centre: Sample, network: nn.Module, loss: Losses, rng: Random
+) -> Sample:
+    """As `generate`, against a finished `network`, for any number of rows."""
+    size = max(ANSWERED_ROWS, ANSWERED_CELLS // centre.x[0].numel()) if isinstance(generator, Mover) else len(centre.x)
+    assert centre.labels is not None
+    parts = [
+        generate(generator, ball, Sample(x.clone(), labels.clone()), rng, lambda x, y: loss(network(x), y), torch.mean)
+        for x, labels in zip(centre.x.split(size), centre.labels.split(size), strict=True)
+    ]
+    return Sample(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
 
 class RobustGame(Game):
@@ -55,9 +84,16 @@ class RobustGame(Game):
     class_weights : Tensor, optional
     loss : callable
         Each row's loss, from C's outputs and the labels.
+    damage : Damage, optional
+        Random changes to C's rows, which G then moves further.
+    quarters : int
+        How many quarters of C's rows a `Mover` spends the radius on. Each needs C's gradient, so fewer are quicker.
+    tilts : Tensor, optional
+        Factors on the labels of each row of the centre, which shift mass between rows and classes. It needs a `Batch`.
     """
 
     class_weights: Tensor | None
+    tilts: Tensor | None
 
     def __init__(
         self,
@@ -69,30 +105,37 @@ class RobustGame(Game):
         mixup: float = 0.0,
         class_weights: Tensor | None = None,
         loss: Callable[[Tensor, Tensor], Tensor] = cross_entropy,
+        *,
+        damage: Damage | None = None,
+        quarters: int = QUARTERS,
+        tilts: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.classifier, self.generator, self.distance = classifier, generator, distance
         self.ball, self.multiplier, self.mixup, self.loss = ball, multiplier, mixup, loss
+        self.damage, self.quarters = damage, quarters
         self.register_buffer("class_weights", class_weights)
+        self.register_buffer("tilts", tilts)
 
     def players(self) -> dict[str, Player]:
         players = {}
         if self.distance is not None:
             players["critic"] = Player(self.distance, self.critic_loss, self.distance.constrain)
         if self.generator is not None:
-            players["generator"] = Player(self.generator, self.generator_loss)
+            constrain = self.generator.constrain if isinstance(self.generator, Mover) else None
+            players["generator"] = Player(self.generator, self.generator_loss, constrain)
         return players | {"classifier": Player(self.classifier, self.classifier_loss)}
 
     def critic_loss(self, batch: Sample | Batch, rng: Random) -> Tensor:
         centre = Sample(batch.x, batch.labels)
         assert self.distance is not None
         with torch.no_grad():
-            worst = generate(self.generator, self.ball, centre, rng)
+            worst = self._moved(centre, rng)
         return self.distance.critic_loss(centre, worst, rng)
 
     def generator_loss(self, batch: Sample | Batch, rng: Random) -> Tensor:
         centre = Sample(batch.x, batch.labels)
-        worst = generate(self.generator, self.ball, centre, rng)
+        worst = self._moved(centre, rng)
         if self.distance is None:
             strayed = self.ball.cost(*centre, *worst).mean()  # type: ignore[arg-type]
         else:
@@ -102,11 +145,14 @@ class RobustGame(Game):
         return self.multiplier * strayed - self.risk(self.classifier.embed(worst.x), worst.labels)
 
     def classifier_loss(self, batch: Sample | Batch, rng: Random) -> Tensor:
-        centre = Sample(batch.x, batch.labels)
+        assert batch.labels is not None
         with torch.no_grad():
-            x, labels = generate(self.generator, self.ball, centre, rng)
+            x, labels = self._partly_moved(self.damage(batch.x, rng) if self.damage else batch.x, batch.labels, rng)
+            if self.tilts is not None:
+                assert isinstance(batch, Batch)
+                labels = labels * self.tilts.index_select(0, batch.rows)
             x = self.classifier.embed(x)
-            if self.mixup and labels is not None:
+            if self.mixup:
                 share = self.mixup * rng.uniform(len(x) // (2 * self.classifier.size), 1, self.classifier.size, 1)
                 share = torch.cat([share, -share], 1)
                 x, labels = _mix(x, share), _mix(labels, share)
@@ -116,6 +162,25 @@ class RobustGame(Game):
         assert labels is not None
         weighted = labels if self.class_weights is None else labels * self.class_weights
         return self.loss(self.classifier.dealt(embedded).to(labels.dtype), weighted).mean()
+
+    def _losses(self, x: Tensor, labels: Tensor) -> Tensor:
+        return self.loss(self.classifier.dealt(self.classifier.embed(x)).to(labels.dtype), labels)
+
+    def _moved(self, centre: Sample, rng: Random) -> Sample:
+        """G's answer for the rows that it spends the radius on."""
+        ball = replace(self.ball, radius=self.ball.radius * QUARTERS / self.quarters)
+        return generate(self.generator, ball, centre, rng, self._losses)
+
+    def _partly_moved(self, x: Tensor, labels: Tensor, rng: Random) -> tuple[Tensor, Tensor]:
+        """G's answer for a whole batch. Its quarters interleave, so that every member and process has its share."""
+        pairs = 2 * self.classifier.size
+        if self.quarters == QUARTERS or len(x) < QUARTERS * pairs:
+            return generate(self.generator, self.ball, Sample(x, labels), rng, self._losses)  # type: ignore[return-value]
+        x, labels, end = x.clone(), labels.clone(), len(x) - len(x) % (QUARTERS * pairs)
+        chosen = [each[:end].unflatten(0, (-1, QUARTERS * pairs))[:, : self.quarters * pairs] for each in (x, labels)]
+        for part, moved in zip(chosen, self._moved(Sample(*(c.flatten(0, 1) for c in chosen)), rng), strict=True):
+            part.copy_(moved.view(part.shape))  # type: ignore[union-attr]
+        return x, labels
 
 
 def _mix(rows: Tensor, share: Tensor) -> Tensor:
