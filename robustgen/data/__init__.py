@@ -6,6 +6,6 @@ from types import ModuleType
 
 def __getattr__(name: str) -> ModuleType:
     """The modules that the manual names load on first use, since some of them import torch."""
-    if name in ("corruptions", "encoding", "images", "sources"):
+    if name in ("cache", "corruptions", "encoding", "images", "sources"):
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -81,7 +81,7 @@ class Augmentation:
 
 def _features(images: Tensor, filters: Tensor) -> Tensor:
     """What the filters find anywhere in each image (two numbers each), then in each ninth; and its pixels."""
-    small = adaptive_avg_pool2d(images, [min(SIDE, side) for side in images.shape[2:]])
+    small = adaptive_avg_pool2d(images, (min(SIDE, images.shape[2]), min(SIDE, images.shape[3])))
     found = conv2d(small, filters, padding=2).relu_()
     places = adaptive_avg_pool2d(found, 3), adaptive_avg_pool2d(small.mean(1), SIDE // 2)
     return torch.cat([found.amax((2, 3)), found.std((2, 3), correction=0), *(each.flatten(1) for each in places)], 1)

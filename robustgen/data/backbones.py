@@ -26,7 +26,7 @@ DINO_SIDE = 168  # DINOv2 takes any size, and its own 518 pixels would cost over
 BRIEF_LAYERS = 4  # Of six. The last ones keep the topic, and blur the tone and the form that classes also rest on.
 HEAD, TAIL = 360, 140  # Characters: together about the 128 tokens that the default was trained on.
 BATCH_TOKENS = 600  # A batch this small stays in a CPU's cache.
-HUB_SECONDS = 5
+HUB_SECONDS = 10  # The Hub client's own default.
 HUB_FILES = ("modules.json", "config.json", "model.safetensors")  # Loading a model downloads one of these.
 
 T = TypeVar("T")
@@ -74,7 +74,8 @@ class Backbone:
         if drift > 0.02 * np.linalg.norm(self.signature):
             raise ValueError(f"The backbone {self.name!r} has other weights than when this model was trained.")
         vectors = np.empty((len(inputs), len(self.signature)), np.float32)
-        held, holding = vars(self).pop("_held", {}), {}
+        held = vars(self).pop("_held", {})
+        holding: dict[bytes, bytes] = {}
         for start in range(0, len(inputs), size := BATCHES[self.medium]):
             batch = [_ends(x) if self.brief and isinstance(x, str) else x for x in inputs[start : start + size]]
             keys = [self._key(item) for item in batch]
@@ -197,9 +198,8 @@ def _load_sentences(name: str, revision: str | None, device: str, brief: bool) -
         lengths = np.array([len(ids) for ids in model.tokenizer(texts, truncation=True)["input_ids"]])
         order = np.argsort(lengths, kind="stable")
         batches = np.split(order, 1 + np.flatnonzero(np.diff(lengths[order].cumsum() // BATCH_TOKENS)))
-        return np.concatenate([encode([texts[i] for i in each], batch_size=len(each)) for each in batches])[
-            order.argsort()
-        ]
+        vectors = [encode([texts[i] for i in batch], batch_size=len(batch)) for batch in batches]
+        return np.concatenate(vectors)[order.argsort()]
 
     run = unpadded if brief and device == "cpu" else encode
     return Loaded(run, (), run(["The same words give the same vector."])[0], revision)
