@@ -1,18 +1,20 @@
 """Certificates, for the held-out rows of a fit or for a new file."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from robustgen.cli.config import Location, Reading, Section
+from robustgen.cli.config import Location, Reading, Section, Tolerances
 from robustgen.cli.holdout import related
 from robustgen.cli.loading import Loaded
 from robustgen.cli.output import say
 from robustgen.cli.serving import Predictor, Served
 from robustgen.core.certificate import Certificate
 from robustgen.core.words import few
+from robustgen.data.subsets import one_of_each
 from robustgen.io.cells import labels, typed
 from robustgen.io.tables import read_table
 
@@ -32,12 +34,17 @@ class Certify(Section):
     audited: bool = False
     average: Literal["rows", "groups"] = "rows"
     clip: float | None = Field(default=None, gt=0)
+    tolerances: Tolerances = None
 
     @model_validator(mode="after")
     def _check_assumption(self) -> Self:
         stated = [self.noise_at_most, self.symmetric_noise, self.margin, self.noise_matrix, self.audited or None]
         if sum(each is not None for each in stated) > 1:
             raise ValueError("State only one assumption about the noise.")
+        if self.tolerances and any(each is not None for each in stated):
+            raise ValueError(
+                "A bound under tolerances is on the given labels, and takes no assumption about the noise."
+            )
         if self.noise_at_least is not None and self.margin is None:
             raise ValueError("A least rate of noise says nothing without a margin.")
         return self
@@ -48,6 +55,8 @@ class Certify(Section):
             each is not None for each in (self.symmetric_noise, self.margin, self.noise_matrix)
         ):
             raise ValueError(f"That assumption is about classes. For {kind}, state --noise-at-most or --audited.")
+        if self.tolerances and kind != "classes":
+            raise ValueError(f"Only classes are certified under tolerances, and these labels are {kind}.")
         if self.clip and kind != "numbers":
             raise ValueError(f"Only the error of numbers is clipped, and these labels are {kind}.")
 
@@ -56,11 +65,25 @@ class Certify(Section):
         from robustgen import bounds
 
         self.check(data.labelling.kind)
+        if self.tolerances:
+            return self._worst_case(model, data, self.tolerances)
         how = self.model_dump(include={"delta", "average", "clip"})
         how |= {"groups": data.extras["groups"], "sample_weight": data.extras.get("sample_weight")}
         if self.audited:
             return bounds.certify_audit(model, data.X, data.y, **how)
         return bounds.certify(model, data.X, data.y, noise=self._assumption(model), **how)
+
+    def _worst_case(self, model: Predictor, data: Loaded, tolerances: dict[str, float]) -> Certificate:
+        """The error when cells may be off. This bound needs independent rows, so it takes one of each group."""
+        from robustgen.ball import WassersteinBall
+
+        usable = np.flatnonzero(data.usable)
+        scored = data.at(usable[one_of_each(data.extras["groups"][usable], np.random.default_rng(0))])
+        ball = WassersteinBall(0, tolerances={**data.by_column(tolerances)})
+        bound = ball.worst_case_error(model, scored.X, scored.y, delta=self.delta)
+        averaging = ", averaged over groups" * (len(scored.y) < len(usable))
+        averaging += ", without the weights" * ("sample_weight" in data.extras)
+        return replace(bound, quantity=bound.quantity + averaging)
 
     def _assumption(self, model: Predictor) -> "Noise | None":
         from robustgen import bounds

@@ -20,6 +20,7 @@ Unlabelled = Annotated[list[str] | None, Option(metavar="TEXT", help="A label th
 Average = Annotated[str, Option(metavar="rows|groups", help="Bound the error of a row, or count each group once.")]
 Ignore = Annotated[list[str] | None, Option(metavar="COLUMNS", help="Columns not to learn from.")]
 Backbone = Annotated[str, Option(help="A pretrained model for images or text, or none.")]
+Tolerances = Annotated[list[str] | None, Option(metavar="COLUMN=AMOUNT,...", help="How far columns may be off.")]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="The text encoding, such as cp1250.")]
 Separator = Annotated[str | None, Option(metavar="CHARACTER", help="What separates fields, such as ';' or tab.")]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet.")]
@@ -74,6 +75,8 @@ def fit(
     ignore: Ignore = None,
     group: Annotated[str | None, Option(metavar="COLUMN", help="Rows that share a value stay together.")] = None,
     weight: Annotated[str | None, Option(metavar="COLUMN", help="Each row's weight.")] = None,
+    subgroups: Annotated[str | None, Option(metavar="COLUMN", help="Keep the worst subgroup's error low.")] = None,
+    tolerances: Tolerances = None,
     votes: Annotated[list[str] | None, Option(metavar="COLUMNS", help="One column for each annotator.")] = None,
     corrections: Annotated[list[Path] | None, Option(help="The report's download, or a filled-in queue.")] = None,
     holdout: Annotated[float | None, Option(metavar="SHARE", help="Set rows aside for a certificate.")] = None,
@@ -108,6 +111,7 @@ def fit(
         "ignore": ignore,
         "group": group,
         "weight": weight,
+        "subgroups": subgroups,
         "votes": votes,
         "corrections": corrections,
         "exact_labels": exact_labels,
@@ -118,7 +122,7 @@ def fit(
         "seed": seed,
         "out": out,
         "data": data,
-        "model": model,
+        "model": model | {"tolerances": tolerances},
         "holdout": holdout,
         "certify": {
             "delta": delta,
@@ -166,6 +170,7 @@ def certify(
     margin: Annotated[float | None, Option(help="Assume the true label always leads by this chance.")] = None,
     noise_matrix: Annotated[Path | None, Option(help="Assume this known transition matrix (a table).")] = None,
     audited: Annotated[bool, Option("--audited", help="The rows are a random sample with checked labels.")] = False,
+    tolerances: Tolerances = None,
     clip: Annotated[float | None, Option(help="For numbers: the most that one row's error counts for.")] = None,
     unlabelled: Unlabelled = None,
     json: Annotated[bool, Option("--json", help="Print the certificate as JSON.")] = False,
@@ -189,6 +194,7 @@ def certify(
         "audited": audited,
         "average": average,
         "clip": clip,
+        "tolerances": tolerances,
     }
     reading = validated(Reading, _reading(encoding, separator, sheet, decimal, dates) | {"unlabelled": unlabelled})
     certificate = certify_file(run, path, tuple(label or ()), reading, validated(Certify, settings))

@@ -4,13 +4,23 @@ A task is a module with a ``Config``, which extends `Experiment`, and ``run(conf
 results into `folder`. It imports torch inside ``run``, so that a config is checked at once.
 """
 
+import re
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import yaml
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, StrictBool, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    StrictBool,
+    ValidationError,
+    model_validator,
+)
 
 from robustgen.cli.folder import CONFIG, MODEL, RunFolder
 from robustgen.cli.output import say
@@ -22,6 +32,19 @@ MAX_BYTES = 1_000_000
 # Absolute, so that the config saved with a run can be run again from any folder.
 Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+
+
+def _pairs(given: object) -> object:
+    """Options such as ``age=2,income=500`` as a mapping."""
+    if not isinstance(given, list):
+        return given
+    pairs = [part.rpartition("=") for each in given for part in re.split(r"(?<=[\d.]),(?=.*=)", str(each))]
+    if odd := [amount for name, _, amount in pairs if not name]:
+        raise ValueError(f"write a column and an amount, such as age=2, not {odd[0]!r}.")
+    return {name.strip(): amount for name, _, amount in pairs} or None
+
+
+Tolerances = Annotated[dict[str, NonNegativeFloat] | None, BeforeValidator(_pairs)]
 
 
 class Section(BaseModel, extra="forbid", coerce_numbers_to_str=True, validate_default=True):
@@ -61,6 +84,7 @@ class Data(Reading):
     ignore: Annotated[tuple[str, ...], OneOrMore] = ()
     group: str | None = None
     weight: str | None = None
+    subgroups: str | None = None
     votes: StrictBool | Annotated[tuple[str, ...], OneOrMore] = ()  # Columns, or true for a data set's own votes.
     corrections: Annotated[tuple[Location, ...], OneOrMore] = ()
     root: Location = Path("datasets")

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from robustgen.estimators.classifier import RobustClassifier
     from robustgen.plots.summary import Scores
 
+TOLERANT = "certificate_tolerances.json"
+MAX_PARTS = 10
+
 
 @dataclass
 class Findings:
@@ -32,6 +35,7 @@ class Findings:
     scores: "Scores | None" = None
     certificates: list[Certificate] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
+    parts: pd.DataFrame | None = None
 
     def columns(self) -> dict[str, str]:
         """How each column of a table was read and used, or how images were."""
@@ -81,6 +85,16 @@ class Findings:
             self.figures |= {"wrong": wrong.sum(), "wrong_and_flagged": (wrong & flagged).sum()}
             say(f"In truth {wrong.mean():.1%} are wrong, including {(wrong & flagged).sum():,} of the flagged rows.")
 
+    def tell_parts(self) -> None:
+        """Print the error and the noise of the named subgroups, or else of weak slices."""
+        from robustgen.plots.summary import parts_of
+
+        self.parts = parts_of(self.model, self.train.X)
+        if len(self.parts):
+            say("", f"The weakest {self.parts.index.name}s (estimates):", "   error   noise     rows")
+        for part in self.parts.head(MAX_PARTS).itertuples():
+            say(f"  {part.error:6.1%}  {part.noise_rate:6.1%}  {part.rows:7,}  {part.Index}")
+
     def score(self, rivals: Collection[str]) -> None:
         """Score the model and its `rivals` on rows that were not trained on, against the best labels that they have."""
         from robustgen.plots.summary import Scores
@@ -121,15 +135,20 @@ class Findings:
             return np.array([{*names[row > 0].tolist()} == {*tags} for row, tags in zip(predicted, y, strict=True)])
         return predicted == y
 
-    def certify(self, settings: Certify, folder: Path) -> None:
-        """Write the certificate of the held-out rows, if there are any, and the rows behind it."""
-        if held := self.held:
-            self.certificates.append(certificate := settings.apply(self.model, held))
-            (folder / "certificate.json").write_text(certificate.to_json(), "utf-8")
-            if label := held.layout.get("label"):
-                spoiled = {} if held.y_true is None else {label[0]: held.y}
-                write_table(held.content.assign(**spoiled), folder / "held_out_rows.csv")
+    def certify(self, settings: Certify, tolerances: dict[str, float] | None, folder: Path) -> None:
+        """Write the certificates of the held-out rows, if there are any, and the rows behind them."""
+        if not (held := self.held):
+            return
+        wanted = {"certificate.json": settings}
+        if tolerances and held.labelling.kind == "classes":
+            wanted[TOLERANT] = Certify(delta=settings.delta, tolerances=tolerances)
+        for name, each in wanted.items():
+            self.certificates.append(certificate := each.apply(self.model, held))
+            (folder / name).write_text(certificate.to_json(), "utf-8")
             say("", certificate)
+        if label := held.layout.get("label"):
+            spoiled = {} if held.y_true is None else {label[0]: held.y}
+            write_table(held.content.assign(**spoiled), folder / "held_out_rows.csv")
 
     def write_report(self, folder: Path, title: str, lines: pd.DataFrame) -> None:
         """Write ``report.html``, whose download is made of `lines`."""
@@ -149,4 +168,5 @@ class Findings:
             columns=self.columns(),
             notes=self.train.notes,
             faults=self.faults,
+            parts=self.parts,
         )

@@ -31,8 +31,7 @@ def hold_out(data: Loaded, share: float, seed: int) -> tuple[np.ndarray, Loaded]
     groups, notes = related(data)
     for note in notes:
         data.note(note)
-    usable = pd.notna(data.y) & (data.extras.get("sample_weight", 1) > 0)
-    candidates = np.unique(groups[usable])
+    candidates = np.unique(groups[data.usable])
     chosen = np.random.default_rng([seed, 2]).choice(candidates, round(share * len(candidates)), replace=False)
     if not 0 < len(chosen) < len(candidates):
         raise ValueError(f"A holdout of {share} of {len(candidates)} independent rows or groups leaves one side empty.")

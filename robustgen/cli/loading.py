@@ -44,6 +44,18 @@ class Loaded:
         """The cells that a reviewer is shown: all but the label."""
         return self.content.drop(columns=[name for name, role in self.roles.items() if role == "label"])
 
+    @property
+    def usable(self) -> np.ndarray:
+        """Which rows have both a label and a weight."""
+        return pd.notna(self.y) & (self.extras.get("sample_weight", 1) > 0)
+
+    def by_column(self, amounts: Mapping[str, float]) -> dict[str | int, float]:
+        """`amounts` under the names that the features have, which in an array are numbers."""
+        if not isinstance(self.X, pd.DataFrame):
+            return {int(name) if name.isdecimal() else name: amount for name, amount in amounts.items()}
+        features = Table("The model's input", self.X)
+        return {features.find(name): amount for name, amount in amounts.items()}
+
     def note(self, text: str) -> None:
         """Print a line, and keep it for the report."""
         self.notes.append(text)
@@ -78,7 +90,14 @@ def load_data(data: Data, seed: int) -> Loaded:
 def _load(data: Data, seed: int) -> Loaded:
     if data.path and is_table(data.path):
         return _from_table(data, data.path)
-    if data.ignore or data.group or data.weight or data.votes not in ((), True, False) or len(data.label) > 1:
+    if (
+        data.ignore
+        or data.group
+        or data.weight
+        or data.subgroups
+        or data.votes not in ((), True, False)
+        or len(data.label) > 1
+    ):
         raise ValueError("Options that name columns, such as ignore, group, weight and votes, need a table.")
     if data.path and data.path.is_dir():
         kind = data.kind or "classes"
@@ -140,6 +159,8 @@ def _from_table(data: Data, path: Path) -> Loaded:
         raise ValueError(f"{table.name} has no column left to learn from. Is the separator right (--separator)?")
     loaded = Loaded(features, None, table.cells.rename_axis("row"), roles=roles, notes=table.notes)
     loaded.extras = read_roles(table, single, data)
+    if data.subgroups:  # Unless it is ignored, this column stays a feature.
+        loaded.extras["subgroups"] = table.text(data.subgroups).replace("", "(empty)").to_numpy(object)
     labelling = Labelling(exact=data.exact_labels, missing=data.unlabelled, decimal=data.decimal)
     if voters:
         if len(label) > 1 or data.kind not in (None, "classes"):

@@ -14,13 +14,13 @@ from robustgen.core.files import atomic
 from robustgen.core.spelled import spelled
 from robustgen.inspection.neighbours import nearest_rows
 from robustgen.plots.review import MAX_COLUMNS, NEIGHBOURS, Review
-from robustgen.plots.summary import Scores, Summary
+from robustgen.plots.summary import Scores, Summary, parts_of
 
 if TYPE_CHECKING:
     from robustgen.estimators.classifier import RobustClassifier
     from robustgen.estimators.robust import RobustEstimator
 
-MAX_CLASSES = 20
+MAX_CLASSES, MAX_PARTS = 20, 100
 TEACHING = 100  # About as many rows as a person checks in one sitting.
 
 
@@ -38,6 +38,7 @@ def write_report(
     columns: Mapping[str, str] | None = None,
     notes: Sequence[str] = (),
     faults: Sequence[str] = (),
+    parts: pd.DataFrame | None = None,
 ) -> None:
     """Write a self-contained page on the label noise and the accuracy of a fitted model, in which to check labels.
 
@@ -51,6 +52,7 @@ def write_report(
         By default the fourth is ``position``, so that ``corrections[file.position] = file.corrected``.
     columns, notes : how each column was understood, and anything else that was decided about the data
     faults : what `check_data` found
+    parts : error and noise by subgroup or slice. By default, the model's ``subgroups_``, or the `weak_slices` of `X`
     """
     issues, summary = model.label_issues_.reset_index(drop=True), Summary.of(model)
     if content is None:
@@ -104,6 +106,7 @@ def write_report(
         columns=columns or {},
         notes=notes,
         faults=faults,
+        parts=(parts_of(model, X) if parts is None else parts).head(MAX_PARTS),
     )
     with atomic(path) as scratch:
         scratch.write_text(page, "utf-8", errors="replace")

@@ -1,9 +1,12 @@
 """The headline findings of a fit, in the words that the report and the command line share."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
+
+from robustgen.inspection.slices import weak_slices
 
 if TYPE_CHECKING:
     from robustgen.estimators.robust import RobustEstimator
@@ -80,6 +83,14 @@ class Summary:
             return ""
         cause = "The checks so far leave" if self.checks else f"{self.noun.capitalize()}s alone leave"
         return f"{cause} this range wide. Checking {'more rows' if self.checks else 'a sample'} would settle it."
+
+
+def parts_of(model: "RobustEstimator", X: Any) -> pd.DataFrame:
+    """The subgroups that a model of classes was given, or else the weak slices of its training rows, worst first."""
+    if model.task_.kind != "classes" or (model.subgroups_ is None and X is None):
+        return pd.DataFrame()
+    parts = weak_slices(model, X) if model.subgroups_ is None else model.subgroups_
+    return parts.sort_values("error", ascending=False)
 
 
 def _checks(model: "RobustEstimator") -> list[str]:

@@ -273,6 +273,27 @@ def test_numbers_from_fit_to_certificate(tmp_path, monkeypatch, capsys):
     assert 0.65 < ((result["low"] < truth) & (truth < result["high"])).mean() < 0.95
 
 
+def test_subgroups_and_tolerances(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    y, site = rng.integers(2, size=900), np.where(np.arange(900) % 3, "clear", "blurred")
+    dose = 100 * y + rng.normal(size=900) * np.where(site == "clear", 10, 100)
+    pd.DataFrame({"Dose, mg": dose, "site": site, "y": y}).to_csv("t.csv", index=False)
+    command("fit", "t.csv", "--label", "y", "--steps", 60, "--out", "plain")
+    assert re.search(r"weakest slices.*\n.*\n.*site = blurred", capsys.readouterr().out)
+    options = ["--subgroups", "site", "--tolerances", "dose, mg=15", "--holdout", 0.3, "--steps", 60]
+    command("fit", "t.csv", "--label", "y", *options)
+    assert re.search(r"weakest subgroups.*\n.*\n.*blurred\n.*clear", capsys.readouterr().out)
+    assert "<td>blurred</td>" in (tmp_path / "run/report.html").read_text("utf-8")
+    model, held = robustgen.load("run"), pd.read_csv("run/held_out_rows.csv")
+    assert model.tolerances == {"Dose, mg": 15}
+    wrong = [model.predict(held.assign(**{"Dose, mg": held["Dose, mg"] + by})) != held["y"] for by in (-15, 0, 15)]
+    bound = json.loads((tmp_path / "run/certificate_tolerances.json").read_text())["value"]
+    assert np.any(wrong, 0).mean() < bound < np.any(wrong, 0).mean() + 0.15
+    command("certify", "run", "run/held_out_rows.csv", "--tolerances", "Dose, mg=15", "--json")
+    assert json.loads(capsys.readouterr().out)["value"] == pytest.approx(bound)
+
+
 def test_an_exported_model_answers_as_predict_does(fitted, tmp_path, capsys):
     onnxruntime = pytest.importorskip("onnxruntime")
     command("export", fitted[0] / "run", tmp_path / "m.onnx")

@@ -94,6 +94,8 @@ def test_a_wrong_config_gets_one_line(refusal, config, cause):
             ["--label", "species", "--holdout", "0.2", "--symmetric-noise", "0.1"],
             "about classes",
         ),
+        ("ab" * 15, ["--label", "species", "--tolerances", "x=1,ww=2"], "Did you mean 'w'?"),
+        ("ab" * 15, ["--label", "species", "--tolerances", "x"], "such as age=2"),
         ([], ["--label", "species"], "no rows"),
     ],
 )

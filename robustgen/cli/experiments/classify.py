@@ -11,13 +11,12 @@ from pydantic import Field, model_validator
 
 import robustgen
 from robustgen.cli.certifying import Certify
-from robustgen.cli.config import Data, Experiment, OneOrMore, Training
+from robustgen.cli.config import Data, Experiment, OneOrMore, Tolerances, Training
 from robustgen.cli.corrections import read_corrections
 from robustgen.cli.corrupt import Corrupt
-from robustgen.cli.findings import Findings
+from robustgen.cli.findings import TOLERANT, Findings
 from robustgen.cli.folder import MODEL, QUEUE
 from robustgen.cli.holdout import hold_out
-from robustgen.cli.labelling import Labelling
 from robustgen.cli.loading import Loaded, load_data
 from robustgen.cli.output import is_leader, write_metrics
 from robustgen.cli.queue import fingerprints, review_queue, sheet
@@ -40,13 +39,16 @@ class Model(Training):
     rectify: bool = True
     mixup: bool = True
     class_weight: Literal["balanced"] | None = None
+    tolerances: Tolerances = None
     backbone: str = "auto"
 
-    def build(self, labelling: Labelling, seed: int) -> "RobustClassifier | RobustRegressor":
-        """The estimator for a kind of label."""
+    def build(self, data: Loaded, seed: int) -> "RobustClassifier | RobustRegressor":
+        """The estimator for the labels of `data`."""
         settings = self.model_dump(exclude_defaults=True) | {"random_state": seed}
         settings["backbone"] = None if self.backbone == "none" else self.backbone
-        if labelling.kind != "numbers":
+        if self.tolerances:
+            settings["tolerances"] = data.by_column(self.tolerances)
+        if data.labelling.kind != "numbers":
             return robustgen.RobustClassifier(**settings)
         if foreign := settings.keys() - robustgen.RobustRegressor().get_params():
             raise ValueError(f"These labels are numbers, for which there is no setting {few(sorted(foreign))}.")
@@ -54,7 +56,7 @@ class Model(Training):
 
 
 class Config(Experiment):
-    writes = (QUEUE, "report.html", "certificate.json", "held_out_rows.csv")
+    writes = (QUEUE, "report.html", "certificate.json", TOLERANT, "held_out_rows.csv")
 
     data: Data
     corrupt: Corrupt | None = None
@@ -67,6 +69,8 @@ class Config(Experiment):
     def _check_holdout(self) -> Self:
         if self.certify != Certify() and not self.holdout:
             raise ValueError("A certificate needs rows that are not trained on: add a holdout, such as 0.2.")
+        if self.certify.tolerances:
+            raise ValueError("Put tolerances under model. The hold-out is then certified with and without them.")
         if self.certify.audited:
             raise ValueError("Held-out rows are not checked ones. Use `robustgen certify --audited` on those.")
         return self
@@ -86,7 +90,7 @@ def run(config: Config, folder: Path) -> None:
         train = data.at(kept)
     train.y = np.where(pd.notna(corrected), corrected, data.y)[kept]
 
-    model = config.model.build(data.labelling, config.seed)
+    model = config.model.build(data, config.seed)
     start = time.perf_counter()
     with data.noting_warnings():
         model.fit(train.X, train.y, **train.extras)
@@ -103,8 +107,9 @@ def run(config: Config, folder: Path) -> None:
     findings.tell_columns()
     findings.tell_faults()
     findings.tell_noise()
+    findings.tell_parts()
     findings.score(config.compare)
-    findings.certify(config.certify, folder)
+    findings.certify(config.certify, config.model.tolerances, folder)
     title = config.data.path.name if config.data.path else str(config.data.name)
     findings.write_report(folder, title, pd.concat([lines.iloc[kept], lines.drop(index=kept)]))
     write_metrics(folder, [*model.history_, {"seconds": seconds, **findings.figures}])
@@ -118,8 +123,8 @@ def _labelled(config: Config) -> Loaded:
     if config.compare and not config.holdout and data.X_test is None:
         raise ValueError("A comparison needs rows that no model is trained on: add a holdout, such as --holdout 0.2.")
     config.certify.check(kind := data.labelling.kind)
-    if kind != "classes" and (config.corrupt or "cleanlab" in config.compare):
-        raise ValueError(f"Only classes can be spoiled on purpose or compared with cleanlab, and these are {kind}.")
+    if kind != "classes" and (config.corrupt or config.data.subgroups or "cleanlab" in config.compare):
+        raise ValueError(f"Subgroups, corrupt and a comparison with cleanlab are for classes, and these are {kind}.")
     if config.corrupt:
         data.y_true = data.y if data.y_true is None else data.y_true
         data.y = config.corrupt.apply(data.X, data.y, config.seed)
