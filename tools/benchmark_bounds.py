@@ -6,6 +6,7 @@ The `speed` part compares with the `dro` package if that is importable.
 
 import argparse
 import importlib.util
+import itertools
 import math
 import sys
 import time
@@ -17,6 +18,9 @@ from scipy import sparse, stats
 from sklearn.preprocessing import StandardScaler
 
 from robustgen import RobustClassifier, RobustLogisticRegression, WassersteinBall, bounds
+from robustgen.bounds.averaging import Averaging
+from robustgen.core.fingerprint import Fingerprint
+from robustgen.data.encoding import fit_encoder
 
 
 def table(folder, name, seed=0):
@@ -78,7 +82,7 @@ def holdout(folder):
         X, y = X[2500:], y[2500:]  # The population, on which the clean error is known exactly.
         errors.append(1 - model.score(X, y))
         for _ in range(100):
-            rows = rng.integers(len(y), size=2000)
+            rows = rng.permutation(len(y))[:2000]
             bound = bounds.certify(model, X[rows], noisy(y[rows]), noise=bounds.SymmetricNoise(at_least=0.2))
             gaps.append(100 * (bound.value - errors[-1]))
     gaps = np.array(gaps)
@@ -87,17 +91,51 @@ def holdout(folder):
     print(f"and vacuous in {np.mean(gaps > 50):.1%}")
 
 
+def overlap(folder):
+    """The fingerprint on every table: false alarms on fresh rows, and how often jittered training rows are noticed."""
+    alarms, noticed, seconds = [], [], []
+    for path, seed, size in itertools.product(sorted(folder.glob("*.npz")), range(3), (300, 4000)):
+        rng, (X, y) = np.random.default_rng(seed), (part[:10_000] for part in table(folder, path.stem, seed))
+        n = min(size, len(y) // 2)
+        rows = fit_encoder(X[:n]).transform(X)[:].numpy()
+        fingerprint, spent = timed(Fingerprint.of, rows[:n], y[:n])
+        fresh = [rows[n:], rows[n : n + 100], *(rows[n:][y[n:] == k] for k in np.unique(y[n:]))]
+        alarms += [fingerprint.copied(batch) > 0 for batch in fresh]
+        jitter = rows[:n].std(0) * rng.normal(size=rows[:300].shape)
+        noticed.append([fingerprint.copied(rows[:300] + share * jitter) > 0 for share in (0.003, 0.01, 0.03, 0.1, 0.3)])
+        seconds += [spent] * (n == 4000)
+    print(f"{sum(alarms)} alarms in {len(alarms)} fresh batches; {1000 * np.median(seconds):.0f} ms for 4,000 rows")
+    print(f"noticed at 0.3, 1, 3, 10 and 30% of a deviation, of {len(noticed)}: {np.mean(noticed, 0).round(2)}")
+
+
+def groups(folder):
+    """500 groups, a tenth of them with 30 rows and wrong with a chance of 0.4, the rest with one row and 0.02."""
+    rng, limits = np.random.default_rng(0), []
+    for _ in range(1000):
+        large = rng.random(500) < 0.1
+        names = np.repeat(np.arange(500), np.where(large, 30, 1))
+        wrong = 1.0 * (rng.random(500) < np.where(large, 0.4, 0.02))[names]
+        ways = (names, None, "rows"), (names, None, "groups"), ()
+        limits.append([Averaging.of(len(wrong), *way).limit(wrong, 0.05) for way in ways])
+    truths = {"by row": 1.218 / 3.9, "by group": 0.058, "by row, groups withheld": 1.218 / 3.9}
+    for (name, truth), found in zip(truths.items(), np.transpose(limits), strict=True):
+        print(f"{name}: truth {truth:.1%}, median bound {np.median(found):.1%}, false in {np.mean(found < truth):.1%}")
+
+
 def networks(folder):
-    """Worst-case error on 1,000 held-out rows, at radius 0.05 with fixed labels."""
+    """Worst-case error on 1,000 held-out rows with fixed labels: at radius 0.05, and with every column a little off."""
     for name in ("optdigits", "satimage"):
         X, y = table(folder, name)
+        tolerances = dict(enumerate(0.01 * np.ptp(X, axis=0)))
         for label, classifier in (("default", None), ("Lipschitz", bounds.LipschitzClassifier)):
             model = RobustClassifier(classifier=classifier).fit(X[:3000], y[:3000])
-            bound = WassersteinBall(0.05).worst_case_error(model, X[3000:4000], y[3000:4000])
-            print(
-                f"{name}, {label}: error {bound.observed:.1%}, attacked {bound.lower:.1%}, "
-                f"certified {bound.value:.1%} ({bound.status}), Lipschitz bound {bound.details['lipschitz']:.0f}"
-            )
+            balls = {"radius 0.05": WassersteinBall(0.05), "1% of the range": WassersteinBall(0, tolerances=tolerances)}
+            for moves, ball in balls.items():
+                bound, seconds = timed(ball.worst_case_error, model, X[3000:4000], y[3000:4000])
+                print(
+                    f"{name}, {label}, {moves}: error {bound.observed:.1%}, attacked {bound.lower:.1%}, "
+                    f"certified {bound.value:.1%} ({bound.status}) in {seconds:.1f} s"
+                )
 
 
 def game(folder):
@@ -126,7 +164,7 @@ def margin(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, scale, holdout, networks, game, margin)}
+    parts = {part.__name__: part for part in (speed, scale, holdout, overlap, groups, networks, game, margin)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))

@@ -1,4 +1,4 @@
-"""Proved margins of ReLU networks around each row, by linear relaxation, after CROWN (Zhang et al., 2018).
+"""Proved margins of ReLU networks around each row, by linear relaxation, in the manner of CROWN.
 
 Where a unit's input is known to lie in an interval, the unit lies between two lines. Carrying such lines back to the
 network's input gives a linear function below each margin, whose least value over a ball or a box has a closed form.
