@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, is_regressor
 from torch import nn
 
 from robustgen.core.arrays import as_array, class_codes
-from robustgen.core.model import Encoded, Trained
+from robustgen.core.model import Encoded, Tasked, Trained
 
 GIVEN_SPACE = "the features as given"
 N_PROBED = 64  # Rows at which coefficients are compared with the model's own answers.
@@ -45,8 +45,9 @@ def network_of(model: Any) -> nn.Module:
     """The module that gives the logits of `model`. For a linear model from another library, see `check_linear`."""
     if isinstance(model, nn.Module):
         return model
-    if isinstance(model, BaseEstimator) and is_regressor(model):
-        raise TypeError(f"This bound is for classifiers. bounds.certify bounds the error of {model!r}.")
+    tags = isinstance(model, Tasked) and model.task_.kind == "tags"
+    if tags or (isinstance(model, BaseEstimator) and is_regressor(model)):
+        raise TypeError(f"This bound needs one class a row. bounds.certify bounds the error of {model!r}.")
     if isinstance(network := getattr(model, "network_", None), nn.Module):
         return network
     if not all(hasattr(model, name) for name in ("coef_", "intercept_", "classes_", "predict")):

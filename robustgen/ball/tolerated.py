@@ -44,8 +44,8 @@ class BoxAdversary(Exposed):
 
     def loss(self, radius: float = 0.0) -> Certificate:
         value = float(special.logsumexp(-self._proved_margins, 1).mean())
-        exact = self.scored.is_linear and self.scored.logits.shape[1] == 2
-        lower = value if exact else self._attacked(row_losses).mean() if self.attack else None
+        exact = self.scored.is_linear and not self.n_departures and self.scored.logits.shape[1] == 2
+        lower = value if exact else self._attacked(row_losses).mean() if self._can_attack else None
         bound = self._result("cross-entropy", value, self.scored.losses.mean(), f"these {self.scored.n_rows} rows")
         return self.of_loss(replace(bound, lower=lower, note=EXACT if exact else ""))
 
@@ -56,13 +56,18 @@ class BoxAdversary(Exposed):
         bound = self._result("error rate", unproved.mean(), np.mean(self.scored.margins.min(1) <= 0), rows)
         if delta is not None:
             return self.of_population(bound, lambda kept: duals.count_bound(unproved[kept], delta), delta)
-        exact = self.scored.is_linear
-        lower = bound.value if exact else self.attacked_error() if self.attack else None
+        exact = self.scored.is_linear and not self.n_departures
+        lower = bound.value if exact else self.attacked_error() if self._can_attack else None
         return replace(bound, lower=lower, vacuous=unproved.all(), note=EXACT if exact else "")
 
     def attacked_error(self, radius: float = 0.0) -> float:
         """The error that an attack reaches, which is only an estimate from below of the worst case."""
         return float(np.mean(self._attacked(attack.deficit) >= 0))
+
+    @property
+    def _can_attack(self) -> bool:
+        """The box of a filled cell holds every value that the model averages over, which no tolerance can reach."""
+        return self.attack and not self.n_departures
 
     def _amounts(self, model: Any) -> Tensor:
         """How far each feature may move, for a model that takes the features as they are."""

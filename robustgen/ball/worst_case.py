@@ -8,16 +8,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from robustgen.ball import attack, duals
+from robustgen.ball.models import unwrap
 from robustgen.ball.overlap import INDEPENDENT, UNSEEN, HoldOut
 from robustgen.ball.relaxation import Relaxation
 from robustgen.ball.scored import Scored, row_norms
 from robustgen.core.arrays import as_array
 from robustgen.core.certificate import Certificate
+from robustgen.core.model import Encoded
 from robustgen.networks.lipschitz import margin_slopes
 
 EXACT = "Exact: the model is linear."
+ROUNDING = 1e-3  # Probabilities that differ by more did not come from the same network and row.
 _INSIDE = "any distribution within the Wasserstein ball around {}, with the labels as given"
 
 
@@ -39,6 +43,15 @@ class Exposed:
     @cached_property
     def relaxation(self) -> Relaxation | None:
         return Relaxation.of(self.scored)
+
+    @cached_property
+    def n_departures(self) -> int:
+        """On how many rows the model answers otherwise than its network, as it does where it filled in a cell."""
+        inner = unwrap(self.model)[0]
+        if not (isinstance(inner, Encoded) and inner.encoder_.kind == "table"):
+            return 0
+        gaps = self.model.predict_proba(self.X)[self.labelled] - special.softmax(self.scored.logits, 1)
+        return int((np.abs(gaps).max(1) > ROUNDING).sum())
 
     def of_loss(self, bound: Certificate) -> Certificate:
         """`bound` with what is assumed of a model's probabilities."""
@@ -80,7 +93,7 @@ class Adversary(Exposed):
                 costs = np.column_stack([costs, np.full(len(losses), self.label_cost)])
             lower = duals.best_mixture(values, costs, radius)
         bound = self._result("cross-entropy", value, radius, losses.mean(), multiplier=multiplier)
-        return self.of_loss(replace(bound, lower=lower, note=note))
+        return self._of_network(self.of_loss(replace(bound, lower=lower, note=note)))
 
     def error(self, radius: float, delta: float | None = None) -> Certificate:
         costs = np.minimum(self._proved_distances if radius else self._lipschitz_distances, self.label_cost)
@@ -89,13 +102,13 @@ class Adversary(Exposed):
             bound = replace(bound, distribution=_INSIDE.format("the population of the rows"))
             bound = self.of_population(bound, lambda rows: duals.population_error(costs[rows], radius, delta), delta)
         elif self.scored.is_linear:
-            return replace(bound, lower=bound.value, vacuous=bound.value >= 1, note=EXACT)
+            bound = replace(bound, lower=bound.value, note=EXACT)
         elif self.attack:
             bound = replace(bound, lower=self.attacked_error(radius))
-        if bound.value < 1:
-            return bound
-        hint = "Try a smaller radius, or a LipschitzClassifier, whose bound is nearly tight."
-        return replace(bound, vacuous=True, note=f"{bound.note} {hint}".strip())
+        if bound.value >= 1:
+            hint = "" if self.scored.is_linear else "Try a smaller radius, or a LipschitzClassifier."
+            bound = replace(bound, vacuous=True, note=f"{bound.note} {hint}".strip())
+        return self._of_network(bound)
 
     def attacked_error(self, radius: float) -> float:
         """The error that an attack reaches. It is quick, and only an estimate from below of the worst case."""
@@ -130,6 +143,15 @@ class Adversary(Exposed):
     @cached_property
     def _ascent(self) -> tuple[np.ndarray, np.ndarray]:
         return attack.ascent(self.scored)
+
+    def _of_network(self, bound: Certificate) -> Certificate:
+        if not self.n_departures:
+            return bound
+        note = (
+            f"On {self.n_departures} rows the model does not answer as its network does at the encoded row, as where "
+            "it averages over likely values of a missing cell. The bound is proved for the network only."
+        )
+        return replace(bound, estimate=True, note=f"{bound.note} {note}".strip())
 
     def _result(self, what: str, value: float, radius: float, observed: float, **details: float) -> Certificate:
         return Certificate(

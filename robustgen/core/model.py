@@ -68,6 +68,21 @@ class Trained(Protocol):
     def ball_(self) -> Ball: ...
 
 
+class Targeted(Protocol):
+    """What a model predicts: ``"classes"``, ``"numbers"`` or ``"tags"``."""
+
+    @property
+    def kind(self) -> str: ...
+
+
+@runtime_checkable
+class Tasked(Protocol):
+    """A fitted model that names its kind of target."""
+
+    @property
+    def task_(self) -> Targeted: ...
+
+
 @runtime_checkable
 class Averaged(Protocol):
     """A network whose logits are the mean of its members' logits."""

@@ -175,7 +175,7 @@ def test_coefficients_are_compared_with_the_models_own_answers():
     huber = SGDClassifier("modified_huber", alpha=1.0, random_state=0).fit(X4, Y4)
     assert ball.worst_case_error(huber, X4, Y4).status == "certificate"
     assert ball.worst_case_loss(huber, X4, Y4).status == "estimate"
-    with pytest.raises(TypeError, match="for classifiers"):
+    with pytest.raises(TypeError, match="one class a row"):
         ball.worst_case_error(LinearRegression().fit(X4, Y4), X4, Y4)
 
 

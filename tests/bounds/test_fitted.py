@@ -74,3 +74,9 @@ def test_the_game_approaches_the_exact_linear_optimum():
     played = game.fit(rows, y).ball_.worst_case_loss(game, rows, y).value
     best = RobustLogisticRegression(0.1, math.inf).fit(game.encode(rows)[:].numpy(), y).worst_case_loss_
     assert best - 1e-5 <= played <= 1.05 * best
+
+
+def test_the_default_network_has_a_certificate_near_its_attack():
+    model = RobustClassifier(steps=150).fit(X[:1000], Y[:1000])
+    bound = WassersteinBall(0.05).worst_case_error(model, X[1000:1100], Y[1000:1100])
+    assert bound.status == "certificate" and bound.observed < bound.lower <= bound.value < 2.5 * bound.lower
