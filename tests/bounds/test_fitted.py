@@ -10,7 +10,8 @@ from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
-from robustgen import RobustClassifier, RobustLogisticRegression, WassersteinBall, bounds, load
+from robustgen import RobustClassifier, RobustLogisticRegression, RobustRegressor, WassersteinBall, bounds, load
+from robustgen.ball.models import unwrap
 from robustgen.ball.scored import Scored
 from robustgen.bounds.heads import last_layer
 
@@ -80,3 +81,21 @@ def test_the_default_network_has_a_certificate_near_its_attack():
     model = RobustClassifier(steps=150).fit(X[:1000], Y[:1000])
     bound = WassersteinBall(0.05).worst_case_error(model, X[1000:1100], Y[1000:1100])
     assert bound.status == "certificate" and bound.observed < bound.lower <= bound.value < 2.5 * bound.lower
+
+
+def test_a_robust_regressor_brings_its_own_clip():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(2600, 3))
+    y = 100 * (rows[:, 0] + 0.3 * rng.normal(size=2600))
+    model = RobustRegressor(steps=20).fit(rows[:300], y[:300])
+    bound = bounds.certify(model, rows[300:600], y[300:600])
+    truth = np.minimum(abs(model.predict(rows[600:]) - y[600:]), model.error_clip_).mean()
+    assert bound.status == "certificate" and truth < bound.value < truth + 0.05 * model.error_clip_
+    with pytest.raises(ValueError, match="training data"):
+        bounds.certify(model, rows[:100].round(3), y[:100])
+
+
+def test_an_embedding_is_named_as_the_space():
+    texts = [f"the parcel number {n} came {'late' if n % 2 else 'early'} on day {n % 7}" for n in range(60)]
+    model = RobustClassifier(steps=5, backbone=None).fit(texts, np.arange(60) % 2)
+    assert "embedding" in unwrap(model)[2] and "standardised" not in unwrap(model)[2]
