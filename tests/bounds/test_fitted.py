@@ -1,8 +1,10 @@
 """The bounds on fitted `RobustClassifier`s."""
 
+import itertools
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from pytest import approx
@@ -99,3 +101,20 @@ def test_an_embedding_is_named_as_the_space():
     texts = [f"the parcel number {n} came {'late' if n % 2 else 'early'} on day {n % 7}" for n in range(60)]
     model = RobustClassifier(steps=5, backbone=None).fit(texts, np.arange(60) % 2)
     assert "embedding" in unwrap(model)[2] and "standardised" not in unwrap(model)[2]
+
+
+def test_no_table_within_tolerance_is_worse_than_the_certificate():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"age": rng.normal(40, 10, 600), "income": rng.lognormal(8, 1, 600), "debt": rng.random(600)})
+    y = table["age"] / 10 - np.log(table["income"]) + 2 * table["debt"] + 0.3 * rng.normal(size=600) > -3
+    model = RobustClassifier(steps=60, tolerances={"age": 2, "income": 200}).fit(table[:400], y[:400])
+    held, y = table[400:], y[400:]
+    moves = itertools.product(np.linspace(-2, 2, 3), np.linspace(-200, 200, 3), [0])
+    truth = np.any([model.predict(held + np.array(move)) != y for move in moves], 0).mean()
+    bound = model.ball_.worst_case_error(model, held, y)
+    assert bound.observed < truth <= bound.value < 1.4 * truth and bound.lower <= bound.value
+    assert model.ball_.worst_case_error(model, held, y, delta=0.05).status == "certificate"
+    # With a gap that training never had, the model is no longer its network at one encoded row.
+    gapped = held.assign(debt=np.nan)
+    assert WassersteinBall(0.01).worst_case_error(model, gapped, y).status == "estimate"
+    assert model.ball_.worst_case_error(model, gapped, y).value >= 1 - model.score(gapped, y)
