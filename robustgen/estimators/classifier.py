@@ -23,6 +23,7 @@ from robustgen.inspection.queue import index_of
 from robustgen.inspection.slices import subgroup_table
 from robustgen.networks.movers import Mover
 from robustgen.tasks.classes import Classes
+from robustgen.tasks.tags import Tags, are_tags
 
 
 @storable("robust-classifier", STORED + "classes_ class_shares_ transition_matrix_ annotator_quality_", OPTIONAL)
@@ -162,7 +163,8 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         Parameters
         ----------
         X : array, DataFrame, sparse matrix, images, texts, torch Dataset or folder of images
-        y : labels, with None or NaN for unlabelled rows; optional if `X` or `votes` has them
+        y : labels, with None or NaN for unlabelled rows; optional if `X` or `votes` has them. For tags, a table of 0
+            and 1 with a column for each, or a list or set of them for each row
         sample_weight : non-negative weights; a row with zero plays no part
         groups : rows that share a value, such as a patient's, are never used to check each other
         verified : mask of the rows whose label is certain
@@ -172,6 +174,10 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
             minimised, and `predict_proba` leans accordingly
         """
         X, y = self._given(X, y, optional=votes is not None)
+        if are_tags(y):
+            if subgroups is not None:
+                raise ValueError("subgroups is for one class a row, and y holds tags.")
+            return self._fit_tags(X, y, sample_weight, votes, callbacks, groups=groups, verified=verified)
         task, examples = Classes.read(y, sample_weight, votes, self.class_weight, groups=groups, verified=verified)
         if subgroups is not None:
             examples, parts = with_subgroups(examples, task, subgroups)
@@ -186,14 +192,39 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         self.annotator_quality_ = None if quality is None else pd.Series(quality, names, name="quality")
         return self
 
+    def _fit_tags(
+        self, X: Any, y: Any, sample_weight: Any, votes: Any, callbacks: Sequence[Callback], **per_row: Any
+    ) -> Self:
+        if (
+            votes is not None
+            or self.class_weight is not None
+            or self.label_cost != "auto"
+            or self.generator != "transport"
+        ):
+            raise ValueError("votes, class_weight, label_cost and the conditional generator are for one class a row.")
+        task, examples = Tags.read(y, sample_weight, **per_row)
+        verdict = self._fit(X, task, examples, index_of(X, y), callbacks)
+        self.classes_, self.class_shares_, self.pred_probs_ = task.classes, task.shares(examples), verdict.prior
+        self.transition_matrix_, self.annotator_quality_ = verdict.findings["transition_matrix_"], None
+        self.subgroups_ = None
+        return self
+
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each true class, shaped ``(n, n_classes)``."""
         return self._predict(X)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest true class of each row."""
-        best = self.predict_proba(X).argmax(1)
-        return self.classes_[best]
+        """The likeliest true class of each row; for tags, 0 or 1 for each of `classes_`."""
+        chances = self.predict_proba(X)
+        return (chances > 0.5).astype(int) if self.task_.kind == "tags" else self.classes_[chances.argmax(1)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy; for tags, the share of the labelled rows that get all of theirs right."""
+        check_is_fitted(self)
+        if self.task_.kind != "tags":
+            return super().score(X, y, sample_weight)
+        given, labelled = self.task_.code(y)
+        return super().score(X, given, labelled * (1.0 if sample_weight is None else np.asarray(sample_weight)))
 
     def sample(self, n: int, X: Any = None, y: Any = None, random_state: int = 0) -> tuple[Any, np.ndarray]:
         """Draw `n` rows and labels from the worst distribution that the generator found, in the form of the input.
@@ -201,6 +232,8 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         The transport generator moves rows of `X` with labels `y`, each as evenly often as `n` allows.
         """
         check_is_fitted(self)
+        if self.task_.kind == "tags":
+            raise ValueError("sample draws rows of one class each, and this model has tags.")
         check_scalar(n, "n", numbers.Integral, min_val=1)
         rng, k = Random(random_state), len(self.classes_)
         if self.generator_ is None or isinstance(self.generator_, Mover):

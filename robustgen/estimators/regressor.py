@@ -1,7 +1,7 @@
 """The regressor for data whose targets are partly wrong."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, Self
 
@@ -29,11 +29,11 @@ class RobustRegressor(RegressorMixin, RobustEstimator):
 
     Parameters
     ----------
-    radius, distance, multiplier, rectify, backbone, augment, steps, max_time, device, checkpoint, verbose, random_state
-        As for `RobustClassifier`.
     classifier : optional
         A factory ``(input_shape, n_outputs) -> module``, a torch module with three outputs, or a scikit-learn
         regressor, which is fitted on the mended targets. It is copied, not modified.
+    others
+        As for `RobustClassifier`.
 
     Attributes
     ----------
@@ -64,6 +64,7 @@ class RobustRegressor(RegressorMixin, RobustEstimator):
         self,
         radius: float | str = "auto",
         *,
+        tolerances: Mapping[Any, float] | None = None,
         distance: str = "wasserstein",
         multiplier: float | str = "auto",
         rectify: bool = True,
@@ -78,6 +79,7 @@ class RobustRegressor(RegressorMixin, RobustEstimator):
         random_state: Any = 0,
     ) -> None:
         self.radius = radius
+        self.tolerances = tolerances
         self.distance = distance
         self.multiplier = multiplier
         self.rectify = rectify

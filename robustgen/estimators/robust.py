@@ -188,7 +188,11 @@ class RobustEstimator(Saveable, BaseEstimator):
         """Where the encoder, which `read` the rows, has filled gaps, the answer is a mean over their likely values."""
 
         def answer(x: Tensor) -> Tensor:
-            outputs = self._network(x) if self.estimator_ is None else outputs_of(self.estimator_, x, self.task_)
+            outputs = (
+                self._network(x)
+                if self.estimator_ is None
+                else outputs_of(self.estimator_, x, self.task_, self._network)
+            )
             return self.task_.link(self.task_.neutral(outputs) if neutral else outputs)
 
         result, size = np.zeros((len(rows), self.task_.n_outputs), np.float32), BATCH[self.encoder_.form]

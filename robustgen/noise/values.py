@@ -15,13 +15,14 @@ from robustgen.noise.spread import Spread, hats
 FACTORS = np.array([10, 0.1, 100, 0.01, 1000, 0.001])
 BELLS, STRAY, WILD, CODE, SLIPS = 0, 1, 2, 3, slice(4, None)  # The causes, as lines of a matrix.
 REACHES = (1.0, 2.0, 3.0)  # Each round trusts the ranks farther out, as the gross errors there have been set aside.
-WILD_SCALE = 3.0  # Of the Cauchy density of wild values, on the warped scale, where right ones have about 1.
+WILD_SCALE = 3.0  # Where wild values are densest on the warped scale: ten quartile ranges from the median.
 EVIDENCE = 10.0  # Nats that a kind of slip must add to the likelihood.
 CLEAR, MIN_CLEAR = 0.9, 6  # Rows from elsewhere need this many clear strays on each side of the predictions.
 UNSEEN = 0.004  # Otherwise no higher rate is acted on.
 MAX_SWAPS = 0.55  # If most values ignore the features, the features are weak and the values are not wrong.
 CHECKS_PRIOR = 3.0  # How many checked strays the guess from the labels alone is worth.
 CORNER = 0.2
+CODE_SLACK = 2  # A code is taken for a real value once it was confirmed this much oftener than corrected.
 MAX_DIGITS = 9  # A value with more was computed and not typed, so its last digit says nothing.
 DIGITS_TRUST = 0.9  # Some slipped values are rounded again.
 
@@ -76,7 +77,7 @@ class ValueNoise:
         cells, factors = self.scale.cells(values), np.r_[1, FACTORS[self.rates[2:] > 0]][:, None]
         bells, strays = self.spread.likelihoods(self.scored(guess), self.scale(cells[:, None] / factors))
         low, high = self.scale.warp(cells)
-        wild = (high - low) * WILD_SCALE / (np.pi * (WILD_SCALE**2 + low**2))
+        wild = (high - low) * 2 * WILD_SCALE / np.pi * (low / (WILD_SCALE**2 + low**2)) ** 2
         code = (values[:, None] == self.codes) @ self.code_rates / (self.code_rates.sum() or 1)
         place, slips = last_place(values), np.zeros((len(FACTORS), len(values)))
         shifted = np.where(place > 0, (place - np.rint(np.log10(factors[1:]))).clip(1, len(self.places) - 1), 0)
@@ -113,7 +114,7 @@ class ValueNoise:
         """The mean value under the bells, by the three-point rule of Gauss and Hermite."""
         centres, widths, shares = self.spread.bells(self.scored(guess))
         nodes = centres[..., None] + widths[..., None] * np.sqrt(3) * np.array([-1, 0, 1])
-        return self.scale.inverse(nodes).clip(*self.limits) @ (np.array([1, 4, 1]) / 6) @ shares
+        return shares @ (self.scale.inverse(nodes).clip(*self.limits) @ (np.array([1, 4, 1]) / 6))
 
 
 def last_place(values: np.ndarray) -> np.ndarray:
@@ -159,7 +160,7 @@ def fit_noise(views: np.ndarray, errors: np.ndarray, signal: NormalScores, evide
     codes = {
         code: rate
         for code, rate in find_codes(values, pool(views), scores).items()
-        if evidence.right[values == code].sum() <= evidence.wrong[values == code].sum()
+        if evidence.right[values == code].sum() <= evidence.wrong[values == code].sum() + CODE_SLACK
     }
     sound = np.ones(len(values))  # The chance that a value is a true one, if perhaps another row's.
     for code, rate in codes.items():
@@ -191,7 +192,7 @@ def fit_noise(views: np.ndarray, errors: np.ndarray, signal: NormalScores, evide
                 noise.rates[2:] *= gains > EVIDENCE
         rates, sound = noise.rates, chances[:WILD].sum(0)
         _, widths, shares = noise.spread.bells(scored)
-        worth = weights * chances[BELLS] / (widths @ shares)
+        worth = weights * chances[BELLS] / (shares @ widths)
 
     assert noise is not None
     believed = values[sound >= min(0.5, sound.max())]

@@ -134,7 +134,7 @@ class Numbers(Task):
         error = np.average(np.abs(self.signal(evidence.values)[:, 0] - prior[:, SCORE]), weights=worth)
         if NETWORK not in views:
             _, widths, shares = noise.spread.bells(noise.scored(guess))
-            usual = widths @ shares
+            usual = shares @ widths
             posterior[:, ERROR] += (usual * error / usual.mean() - prior[:, ERROR]) * np.where(
                 known, p_wrong, ~examples.checked
             )
@@ -177,7 +177,7 @@ class Numbers(Task):
             posterior += chance[:, None] * at(examples.given / factor) if chance.any() else 0
         posterior = np.where(examples.labelled[:, None], posterior, prior)
         posterior = np.where(examples.checked[:, None], at(examples.checks), posterior)
-        return posterior, (causes.lost + causes.slips.sum(0)).clip(0, 1) * examples.labelled
+        return posterior, (causes.lost + causes.slips.sum(0)).round(12) * examples.labelled
 
     def _rate_range(
         self, rate: float, noise: ValueNoise, doubt: float, predicted: np.ndarray, values: np.ndarray

@@ -60,7 +60,7 @@ def test_rows_without_labels_get_suggestions_and_no_flags(blobs, hide):
     [
         (np.zeros(20), "one class"),
         (np.linspace(0, 1, 20), "continuous"),
-        (np.eye(2, dtype=int)[np.arange(20) % 2], "multi-label"),
+        (np.arange(40).reshape(20, 2) % 3, "tags as 0 and 1"),
         ([], "0 sample"),
         ([None] * 20, "at least 2 classes"),
         (np.arange(19) % 2, "inconsistent"),

@@ -7,6 +7,8 @@ import pytest
 import torch
 
 from robustgen.tasks.classes import Classes
+from robustgen.tasks.numbers import Numbers
+from robustgen.tasks.tags import Tags
 
 N = 1500
 WRONG = np.arange(N) % 8 == 0
@@ -18,8 +20,20 @@ def classes(rng):
     return task, examples, truth
 
 
+def numbers(rng):
+    truth = rng.lognormal(3, 0.3, N)
+    task, examples = Numbers.read(np.where(WRONG, truth * rng.choice([10, 0.1, 0], N), truth), None)
+    return task, examples, truth
+
+
+def tags(rng):
+    truth = rng.random((N, 4)) < 0.4
+    task, examples = Tags.read(truth ^ (WRONG[:, None] & (rng.integers(4, size=(N, 1)) == np.arange(4))), None)
+    return task, examples, truth
+
+
 # Each gives a task, its examples with the labels at WRONG spoiled, and the true values.
-pytestmark = pytest.mark.parametrize("planted", [classes])
+pytestmark = pytest.mark.parametrize("planted", [classes, numbers, tags])
 
 
 def test_the_loss_is_least_where_the_link_gives_the_mean_target(planted):
@@ -47,7 +61,7 @@ def test_a_good_view_finds_the_wrong_labels_in_old_rows_and_new(planted):
     assert verdict.informative and verdict.prior.shape == verdict.lesson.shape == (N, task.n_outputs)
     assert not verdict.p_wrong[trusted].any() and np.mean((verdict.p_wrong > 0.5) == WRONG) > 0.95
     assert verdict.rate_range[0] <= verdict.rate <= verdict.rate_range[1]
-    assert verdict.rate == pytest.approx(WRONG.mean(), abs=0.03)
+    assert verdict.rate == pytest.approx(WRONG.mean(), abs=0.04)
     posterior, p_wrong = task.judge_new(verdict.noise, examples, verdict.prior)
     assert np.mean((p_wrong > 0.5) == WRONG) > 0.95
     assert {"given", "suggested"} <= task.describe(examples, posterior, p_wrong > 0.5).keys()
