@@ -1,7 +1,8 @@
 """Check and time every GPU path.
 
-python tools/check_gpu.py [--fashion FOLDER] [--cifar IMAGES.npz LABELS.npz]
+python tools/check_gpu.py [--cpu] [--only WORD] [--fashion FOLDER] [--cifar IMAGES.npz LABELS.npz]
 
+--cpu runs the checks on a machine without a GPU, which tries this script and says nothing of a GPU.
 --fashion adds Fashion-MNIST as a table with 40% noise, from a folder of its idx files. --cifar adds CIFAR-10N Worst
 from scratch: IMAGES has X_train, X_test; LABELS has y_true, y_worst, y_test.
 """
@@ -20,14 +21,13 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from torch import nn
 
-from robustgen import GAN, ADDAClassifier, RobustClassifier, WassersteinBall, load
-from robustgen.core.game import Sample
+from robustgen import GAN, ADDAClassifier, RobustClassifier, RobustRegressor, load
+from robustgen.core.game import Game, Player
 from robustgen.data.augment import augment
 from robustgen.data.corruptions import symmetric_noise
 from robustgen.data.sources import load_source
 from robustgen.engine import Pace, Runtime, train, turns
-from robustgen.games.robust import RobustGame
-from robustgen.networks.classifiers import Committee, ConvNet
+from robustgen.networks.classifiers import ConvNet
 
 X, X_test, truth, y_test = train_test_split(*load_digits(return_X_y=True), random_state=0)
 y = symmetric_noise(truth, 0.3)
@@ -57,13 +57,20 @@ def classifier(floor=0.92, shape=(64,), **settings):
     return at_least(loaded.score(X_test.reshape(-1, *shape), y_test), floor)
 
 
+def regressor():
+    def ink(rows):
+        return rows[:, :32].sum(1) - rows[:, 32:].sum(1)
+
+    given = np.where(y == truth, ink(X), ink(X)[::-1])
+    return at_least(RobustRegressor().fit(X, given).score(X_test, ink(X_test)), 0.8, "R²")
+
+
 def graphs():
     """Capturing a CUDA graph fails on any host synchronisation, so a replayed step has none."""
     replays, replay = [], torch.cuda.CUDAGraph.replay
     with patched(torch.cuda.CUDAGraph, "replay", lambda graph: (replays.append(1), replay(graph))):
         recorded = RobustClassifier(steps=1000).fit(X, y).history_[-1]["seconds"]
-    build = turns.Turn.__init__
-    with patched(turns.Turn, "__init__", lambda *arguments: build(*arguments[:-1], False)):
+    with patched(turns, "WARM_MOVES", np.inf):
         eager = RobustClassifier(steps=1000).fit(X, y).history_[-1]["seconds"]
     return f"{at_least(len(replays), 1000, 'replays')}; {recorded:.2f} s with graphs, {eager:.2f} s without"
 
@@ -103,6 +110,20 @@ def large(folder):
     return f"fit {seconds:.1f} s, accuracy {model.score(X_test, data.y_test):.4f}"
 
 
+class Plain(Game):
+    """Ordinary training on the given labels."""
+
+    def __init__(self, network):
+        super().__init__()
+        self.network = network
+
+    def players(self):
+        return {"classifier": Player(self.network, self.loss)}
+
+    def loss(self, batch, rng):
+        return nn.functional.cross_entropy(self.network(batch[0]), batch[1])
+
+
 def cifar(images, labels):
     """The robust fit, and the same network trained plainly and stopped at its best test accuracy."""
     images, labels, runtime = np.load(images), np.load(labels), Runtime()
@@ -118,13 +139,13 @@ def cifar(images, labels):
 
         def draw(rng, n):
             index = rng.integers(len(rows), n)
-            return Sample(augment(rows[index], rng, 1.5, 0.6), targets[index])
+            return augment(rows[index], rng, 1.5, 0.6, mirror=True), targets[index]
 
         def watch(progress):
             if progress.step % 400 == 0:
                 seen.append(accuracy(progress.averaged["classifier"]))
 
-        game = RobustGame(Committee([ConvNet((3, 32, 32), 10, 64, 2)], 10), None, None, WassersteinBall(0), 0)
+        game = Plain(ConvNet((3, 32, 32), 10, 64, 2))
         pace = Pace(3e-3, 256, weight_decay=0.05, warmup=0.04, cooldown=0.55, average=0.1)
         train(game, draw, {"classifier": pace}, model.history_[-1]["step"], runtime, callbacks=[watch], static=True)
         return max(seen)
@@ -144,6 +165,7 @@ CHECKS = {
     "conditional generator": lambda: classifier(0.85, generator="conditional"),
     "own module": lambda: classifier(0.9, classifier=nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))),
     "images": lambda: classifier(shape=(8, 8)),
+    "numbers": regressor,
     "CUDA graphs": graphs,
     "resume": resume,
     "GAN, table, discrepancy": lambda: gan((64,), "discrepancy"),
@@ -155,17 +177,22 @@ CHECKS = {
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cpu", action="store_true")
+    parser.add_argument("--only", default="", help="run the checks whose name has this word")
     parser.add_argument("--fashion", type=Path)
     parser.add_argument("--cifar", type=Path, nargs=2)
     arguments, failed = parser.parse_args(), 0
-    if not torch.cuda.is_available():
-        sys.exit("torch finds no GPU.")
+    if arguments.cpu:
+        torch.cuda.is_available = lambda: False
+        del CHECKS["CUDA graphs"]
+    elif not torch.cuda.is_available():
+        sys.exit("torch finds no GPU. --cpu runs the checks without one.")
     if arguments.fashion:
         CHECKS["Fashion-MNIST as a table"] = lambda: large(arguments.fashion)
     if arguments.cifar:
         CHECKS["CIFAR-10N Worst"] = lambda: cifar(*arguments.cifar)
-    print(torch.cuda.get_device_name(), "with torch", torch.__version__)
-    for name, check in CHECKS.items():
+    print("No GPU" if arguments.cpu else torch.cuda.get_device_name(), "with torch", torch.__version__)
+    for name, check in ((name, check) for name, check in CHECKS.items() if arguments.only in name):
         started = time.perf_counter()
         try:
             outcome = check()
