@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from robustgen.core.arrays import class_codes
+from robustgen.core.arrays import as_array, class_codes
 from robustgen.core.random import Random
 from robustgen.core.stored import storable
 from robustgen.distances import DISTANCES
@@ -87,7 +87,7 @@ class GAN(Saveable, BaseEstimator):
     def fit(self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Learn the distribution of the rows or images `X` or, given class labels `y`, that of each class."""
         self._check()
-        weights = None if sample_weight is None else column_or_1d(sample_weight, dtype=np.float64)
+        weights = None if sample_weight is None else column_or_1d(as_array(sample_weight), dtype=np.float64)
         if weights is not None and not (np.isfinite(weights) & (weights >= 0)).all():
             raise ValueError("sample_weight must be finite and not negative.")
         encoder = fit_code(X, weights)
@@ -129,6 +129,7 @@ class GAN(Saveable, BaseEstimator):
             return None
         if y is None:
             return torch.tensor(chance.choice(len(self.classes_), n, p=self.class_shares_))
+        y = as_array(y)
         if np.shape(y) not in ((), (n,)):
             raise ValueError(f"y must be one label, or {n} of them; got shape {np.shape(y)}.")
         codes = class_codes(self.classes_, np.broadcast_to(y, n))
