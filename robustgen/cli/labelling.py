@@ -31,7 +31,7 @@ class Labelling:
     ----------
     exact, missing : whether to keep spellings of one name apart, and the cells that stand for no label
     decimal, unit : how numbers are written
-    mark : what separates tags
+    mark : what separates tags in a cell; empty if each has a column
     names : the classes or the tags, once they are known
     """
 
@@ -48,7 +48,7 @@ class Labelling:
         if len(columns) > 1:
             if told not in (None, "tags"):
                 raise ValueError(f"Several label columns are tags. For {told}, name one.")
-            return replace(self, kind="tags")
+            return replace(self, kind="tags", mark="")
         if told == "classes" or (self.exact and not told):
             return self
         text = self._text(table, columns[0])
@@ -114,7 +114,9 @@ class Labelling:
             return f"The labels are numbers, {span}, so this is a regression. --kind classes overrules that."
         counts = self.counts(y)
         found = f"Found {len(counts):,} {self.kind}: {few(f'{name!r} ({rows:,})' for name, rows in counts.items())}."
-        return f"{found} A row may have several; --kind classes overrules that." if self.kind == "tags" else found
+        return (
+            f"{found} If each cell is one class, pass --kind classes." if self.kind == "tags" and self.mark else found
+        )
 
     def check(self, y: np.ndarray, where: str) -> None:
         """Refuse, before torch is even imported, labels that nothing can be learned from."""
@@ -137,7 +139,7 @@ class Labelling:
 
     def _tags_in_cells(self, table: Table, column: str) -> np.ndarray:
         text = table.text(column)
-        parts = {cell: _split(cell, self.mark) for cell in text.unique() if cell not in self.missing}
+        parts = {cell: _split(cell, self.mark or ";") for cell in text.unique() if cell not in self.missing}
         if "[]" in parts:  # Where no tags are written so, an empty cell must mean something else.
             parts.pop("", None)
         elif "" in parts:
@@ -165,7 +167,7 @@ def of_array(y: np.ndarray, X: object, told: Kind | None) -> tuple[Labelling, np
     if y.ndim == 2 and y.shape[1] > 1:
         if not np.isin(y, (0, 1)).all():
             raise ValueError(f"Labels of shape {y.shape} are tags, and must be 0 or 1.")
-        return Labelling("tags"), _objects([_tags(np.flatnonzero(row).tolist()) for row in y])
+        return Labelling("tags", mark=""), _objects([_tags(np.flatnonzero(row).tolist()) for row in y])
     y, features = y.ravel(), pd.DataFrame(X if isinstance(X, np.ndarray) and X.ndim == 2 else None)
     if told == "numbers" or (not told and y.dtype.kind in "iuf" and is_quantity(y.astype(float), features)):
         return Labelling("numbers"), with_gaps(y.astype(float), pd.isna(y))

@@ -69,7 +69,7 @@ function choose(name) {
 }
 
 // Digits that are classes are their own keys.
-const keyed = classes.length > 20 ? [] : classes.map((name, index) => [
+const keyed = classes.length > 50 ? [] : classes.map((name, index) => [
   classes.every(each => /^\d$/.test(each)) ? name : index < 9 ? String(index + 1) : null, name,
 ]);
 

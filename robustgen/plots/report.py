@@ -13,7 +13,7 @@ from robustgen.core.certificate import Certificate
 from robustgen.core.files import atomic
 from robustgen.core.spelled import spelled
 from robustgen.inspection.neighbours import nearest_rows
-from robustgen.plots.review import MAX_COLUMNS, NEIGHBOURS, Review
+from robustgen.plots.review import MAX_COLUMNS, NEIGHBOURS, Review, prose_column
 from robustgen.plots.summary import Scores, Summary, parts_of
 
 if TYPE_CHECKING:
@@ -66,6 +66,7 @@ def write_report(
     nearest = np.zeros((len(review.offered), 0), int)
     if X is not None and len(review.offered):
         nearest = nearest_rows(model.encode(X), review.offered, min(NEIGHBOURS, len(issues) - 1))
+    rows = review.rows(nearest)
     flagged = review.open[review.open["flagged"]]
     classes = [] if summary.kind == "numbers" else [spelled(name) for name in model.classes_.tolist()]
 
@@ -88,17 +89,19 @@ def write_report(
         review={
             "kind": summary.kind,
             "classes": classes,
-            "rows": review.rows(nearest),
+            "rows": rows,
             "lists": {"doubtful": review.doubtful.tolist(), "teaching": teaching.tolist()},
             "download": review.download(),
         },
         offered=review.offered.tolist(),
+        prose=prose_column(rows),
         pictures=images is not None,
         neighbours=nearest.size > 0,
         row_heading=heading,
         headings=list(content.columns[:MAX_COLUMNS]),
         n_hidden=max(0, content.shape[1] - MAX_COLUMNS),
         by_class=_by_class(model, issues) if summary.kind == "classes" else None,
+        by_tag=_by_tag(model, flagged) if summary.kind == "tags" else None,
         annotators=getattr(model, "annotator_quality_", None),
         scores=scores,
         certificates=certificates,
@@ -126,6 +129,14 @@ def _by_class(model: "RobustClassifier", issues: pd.DataFrame) -> dict[str, Any]
         "confused": labelled[labelled["flagged"]].value_counts(["given", "suggested"]).loc[lambda n: n > 0].head(3),
         "commonest": table["rows"].max() / len(labelled),
     }
+
+
+def _by_tag(model: "RobustClassifier", flagged: pd.DataFrame) -> pd.DataFrame:
+    """The tags that are doubted most often."""
+    matrix = np.asarray(model.transition_matrix_)
+    table = pd.DataFrame({"missed": matrix[:, 1, 0], "added": matrix[:, 0, 1]}, model.classes_)
+    table["flagged"] = flagged["doubtful"].explode().value_counts().reindex(table.index, fill_value=0)
+    return table.nlargest(MAX_CLASSES, ["flagged", "missed"])
 
 
 def _rounded_up(bound: float) -> str:

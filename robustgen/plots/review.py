@@ -16,6 +16,7 @@ from robustgen.data.datasets import Items
 MAX_QUEUE, MAX_COLUMNS, MAX_LETTERS = 500, 30, 3000
 MIN_QUEUE = 20  # With fewer flags, the next most doubtful rows still show what the queue is for.
 NEIGHBOURS = 3
+PROSE_LETTERS = 30  # Longer than most names and codes.
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,12 @@ class Review:
             "own": n_own,
             "lines": dict(zip(positions.tolist(), lines.to_numpy().tolist(), strict=True)),
         }
+
+
+def prose_column(rows: dict[int, dict[str, Any]]) -> int | None:
+    """The column with the longest texts, if it holds sentences. A reviewer needs that one beside the label."""
+    lengths = pd.DataFrame([[len(cell) for cell in row["cells"]] for row in rows.values()])
+    return int(lengths.mean().argmax()) if (lengths.mean() > PROSE_LETTERS).any() else None
 
 
 def _clipped(text: str) -> str:

@@ -135,6 +135,34 @@ def test_report_in_a_browser(model, page, tmp_path):
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
 
 
+def test_tags_from_the_page_to_a_certificate(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    truth = rng.random((400, 3)) < 0.5
+    given = truth & ((np.arange(400) % 10 > 0)[:, None] | [False, True, True])  # Every tenth row misses its first.
+    table = pd.DataFrame(8 * truth + rng.normal(size=(400, 3)), columns=[*"xyz"])
+    table.assign(tags=["|".join(np.array([*"abc"])[row]) for row in given]).to_csv("t.csv", index=False)
+    line = ["fit", "t.csv", "--label", "tags", "--steps", "100", "--holdout", "0.2", "--overwrite"]
+    main(line)
+    spelled = np.array([";".join(np.array([*"abc"])[row]) or "[]" for row in truth])
+    page.goto((tmp_path / "run/report.html").as_uri())
+    page.click("button[data-list=doubtful]")
+    rows = np.array(column(page, 1)[:3], int) - 2
+    assert page.inner_text("#tags tbody td") == "a"
+    page.keyboard.type("n1j")  # Take the suggestion, then add the first tag by hand.
+    page.locator("#queue input:visible").nth(2).fill(spelled[rows[2]][::-1].upper())
+    page.keyboard.press("Enter")
+    download(page, tmp_path / "c.csv")
+    main([*line, "--corrections", "c.csv"])
+    queue = read("run/label_issues.csv").query("corrected != ''")
+    assert dict(zip(queue["row"].astype(int) - 2, queue["corrected"], strict=True)) == {i: spelled[i] for i in rows}
+    main(["predict", "run", "t.csv"])
+    assert (read("predictions.csv")["prediction"] == spelled).mean() > 0.95
+    capsys.readouterr()
+    main(["certify", "run", "run/held_out_rows.csv", "--json"])
+    assert capsys.readouterr().out.strip() == (tmp_path / "run/certificate.json").read_text()
+
+
 def test_labels_are_checked_in_the_page_and_reach_the_next_fit(page, tmp_path, monkeypatch):
     def fit(*options):
         main(["fit", "t.csv", "--label", "y", "--steps", "60", "--overwrite", *options])
