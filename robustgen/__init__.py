@@ -15,6 +15,7 @@ _HOMES = {
     "RobustLogisticRegression": "estimators.linear",
     "RobustRegressor": "estimators.regressor",
     "WassersteinBall": "ball",
+    "check_data": "inspection.check",
     "discrepancy": "distances",
     "edgan": "estimators.ensembles",
     "find_label_issues": "estimators.issues",

@@ -13,7 +13,8 @@ from robustgen.core.model import Rows, Selected, chunks
 
 Form = Literal["table", "vector", "image"]
 
-MAX_COPIES = 16  # A row seen more often than this is a common case rather than a copy.
+COINCIDENCE = 0.02  # A repeated row is a common case if its cells would meet by chance this share as often.
+LOOKUP, SAMPLE = 6, 2000  # If nineteen in twenty distinct rows come this often, new rows will be the same few too.
 
 
 @dataclass(frozen=True)
@@ -76,14 +77,26 @@ class Examples:
         order = np.lexsort([np.random.default_rng(seed).random(len(label)), label])
         return (order.argsort() % n_folds)[self.groups]
 
-    def with_copies_grouped(self) -> Self:
-        """The same examples, in which identical rows also share a group."""
+    def copies(self) -> np.ndarray:
+        """A number for each row, which identical rows share."""
         primes = np.random.default_rng(0).integers(2**63, size=np.prod(self.rows.shape[1:]), dtype=np.uint64)
         blocks = chunks(self.rows, 1 + 2**18 // len(primes))
         keys = np.concatenate([(block + 0).flatten(1).numpy().view(np.uint32) @ primes for block in blocks])
-        _, copies, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        n = len(copies)
-        copies = np.where(counts[copies] > MAX_COPIES, n + np.arange(n), copies)
+        return np.unique(keys, return_inverse=True)[1]
+
+    def with_copies_grouped(self) -> Self:
+        """The same examples, in which copies of a record also share a group. Rows that are merely alike do not."""
+        copies, n = self.copies(), len(self)
+        _, first, counts = np.unique(copies, return_index=True, return_counts=True)
+        common = np.full(len(counts), np.quantile(counts, 0.05) >= LOOKUP)
+        if self.form == "table" and len(repeated := np.flatnonzero((counts > 1) & ~common)):
+            columns = self.rows[:: 1 + n // SAMPLE].T.contiguous().sort().values
+            for part in np.array_split(repeated, 1 + len(repeated) // SAMPLE):
+                cells = self.rows[torch.from_numpy(first[part])].T.contiguous()
+                ties = torch.searchsorted(columns, cells, right=True) - torch.searchsorted(columns, cells)
+                by_chance = n * (ties.clamp_min(1) / columns.shape[1]).log().sum(0).exp().numpy()
+                common[part] = by_chance > COINCIDENCE * counts[part]
+        copies = np.where(common[copies], n + np.arange(n), copies)
         groups = np.unique(self.groups, return_inverse=True)[1]
         links = sparse.coo_array((np.ones(n, bool), (copies, 2 * n + groups)), shape=(3 * n, 3 * n))
         merged = connected_components(links, directed=False)[1][copies]

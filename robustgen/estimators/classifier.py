@@ -22,7 +22,9 @@ from robustgen.games.robust import answer
 from robustgen.inspection.queue import index_of
 from robustgen.inspection.slices import subgroup_table
 from robustgen.networks.movers import Mover
+from robustgen.tasks.arguments import with_annotators
 from robustgen.tasks.classes import Classes
+from robustgen.tasks.labels import as_labels
 from robustgen.tasks.tags import Tags, are_tags
 
 
@@ -55,6 +57,8 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
     tolerances : dict, optional
         How far each named column of numbers may be off, in its own units. The generator then moves those columns
         only, and `ball_` certifies against the same box.
+    noise : "auto", "none", float or array
+        What you know of the wrong labels: that there are none, their share, or the matrix ``[true, given]``.
     backbone : str or None
         A pretrained timm or sentence-transformers model. "auto" takes one for photographs and text if its package
         is installed.
@@ -84,6 +88,13 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         Out-of-sample probabilities of the true class, from early in training. Not saved.
     noise_rate_ : float
         The estimated share of wrong labels.
+    noise_rate_range_ : (float, float)
+        What the labels and the checks cannot rule out, at 90%.
+    accuracy_ : float
+        An estimate of the accuracy on true labels, from `pred_probs_`. Not saved.
+    review_ : Review
+        How many labels were ``checked`` and ``found`` wrong, the ``hit_rate``, how many wrong ones are probably
+        ``remaining``, and whether more checks are ``worthwhile``. Not saved.
     transition_matrix_ : ndarray
         The estimated ``P(given j | true k)`` at ``[k, j]``.
     annotator_quality_ : Series or None
@@ -116,6 +127,7 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         classifier: Any = None,
         *,
         tolerances: Mapping[Any, float] | None = None,
+        noise: Any = "auto",
         backbone: str | None = "auto",
         mixup: bool = True,
         augment: Any = "auto",
@@ -135,6 +147,7 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         self.rectify = rectify
         self.classifier = classifier
         self.tolerances = tolerances
+        self.noise = noise
         self.backbone = backbone
         self.mixup = mixup
         self.augment = augment
@@ -157,6 +170,8 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         callbacks: Sequence[Callback] = (),
         *,
         subgroups: Any = None,
+        corrections: Any = None,
+        annotator: Any = None,
     ) -> Self:
         """Learn the classifier, the noise and the review queue.
 
@@ -172,41 +187,47 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         callbacks : called with an `engine.Progress` after each step
         subgroups : each row's part of the population. The worst error over pairs of subgroup and true class is then
             minimised, and `predict_proba` leans accordingly
+        corrections : the true label where a person looked, and None or NaN elsewhere. `y` stays as it was given, so
+            that the pairs show how mistakes are made
+        annotator : who gave each label, or the name of the column that says so; never a feature.
+            Identical rows of different annotators are taken for one item
         """
         X, y = self._given(X, y, optional=votes is not None)
+        known = {"groups": groups, "verified": verified, "corrections": corrections}
         if are_tags(y):
-            if subgroups is not None:
-                raise ValueError("subgroups is for one class a row, and y holds tags.")
-            return self._fit_tags(X, y, sample_weight, votes, callbacks, groups=groups, verified=verified)
-        task, examples = Classes.read(y, sample_weight, votes, self.class_weight, groups=groups, verified=verified)
+            return self._fit_tags(X, y, sample_weight, callbacks, known, (votes, subgroups, annotator))
+        task, examples = Classes.read(y, sample_weight, votes, self.class_weight, self.noise, **known)
+        people = votes.columns if isinstance(votes, pd.DataFrame) else None
+        if annotator is not None:
+            X, examples, people = with_annotators(X, examples, annotator)
         if subgroups is not None:
             examples, parts = with_subgroups(examples, task, subgroups)
         verdict = self._fit(X, task, examples, index_of(X, y, votes), callbacks)
         self.classes_, self.class_shares_ = task.classes, task.shares(examples)
         self.subgroups_ = None if subgroups is None else subgroup_table(examples, verdict, parts, task.classes)
         self.pred_probs_ = verdict.prior / verdict.prior.sum(1, keepdims=True, dtype=float)
+        self.accuracy_ = task.accuracy(examples, verdict)
         self.transition_matrix_, quality = (
-            verdict.findings[name] for name in ("transition_matrix_", "annotator_quality_")
+            verdict.findings["transition_matrix_"],
+            verdict.findings["annotator_quality_"],
         )
-        names = votes.columns if isinstance(votes, pd.DataFrame) else None
-        self.annotator_quality_ = None if quality is None else pd.Series(quality, names, name="quality")
+        self.annotator_quality_ = None if quality is None else pd.Series(quality, people, name="quality")
         return self
 
     def _fit_tags(
-        self, X: Any, y: Any, sample_weight: Any, votes: Any, callbacks: Sequence[Callback], **per_row: Any
+        self, X: Any, y: Any, sample_weight: Any, callbacks: Sequence[Callback], known: dict[str, Any], others: tuple
     ) -> Self:
-        if (
-            votes is not None
-            or self.class_weight is not None
-            or self.label_cost != "auto"
-            or self.generator != "transport"
-        ):
-            raise ValueError("votes, class_weight, label_cost and the conditional generator are for one class a row.")
-        task, examples = Tags.read(y, sample_weight, **per_row)
+        usual = [str(self.noise), self.label_cost, self.generator] == ["auto", "auto", "transport"]
+        if not usual or any(value is not None for value in (*others, self.class_weight)):
+            raise ValueError(
+                "y holds tags, but votes, annotator, subgroups, noise, class_weight, label_cost and the conditional "
+                "generator are for one class a row."
+            )
+        task, examples = Tags.read(y, sample_weight, **known)
         verdict = self._fit(X, task, examples, index_of(X, y), callbacks)
         self.classes_, self.class_shares_, self.pred_probs_ = task.classes, task.shares(examples), verdict.prior
-        self.transition_matrix_, self.annotator_quality_ = verdict.findings["transition_matrix_"], None
-        self.subgroups_ = None
+        self.transition_matrix_ = verdict.findings["transition_matrix_"]
+        self.annotator_quality_ = self.subgroups_ = self.accuracy_ = None
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -219,12 +240,15 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         return (chances > 0.5).astype(int) if self.task_.kind == "tags" else self.classes_[chances.argmax(1)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy; for tags, the share of the labelled rows that get all of theirs right."""
+        """The accuracy on the rows that have a label; for tags, the share of them that get all of theirs right."""
         check_is_fitted(self)
-        if self.task_.kind != "tags":
-            return super().score(X, y, sample_weight)
-        given, labelled = self.task_.code(y)
-        return super().score(X, given, labelled * (1.0 if sample_weight is None else np.asarray(sample_weight)))
+        if self.task_.kind == "tags":
+            y, labelled = self.task_.code(y)
+        elif not (labelled := pd.notna(y := as_labels(y))).all():
+            y = np.array(np.where(labelled, y, self.classes_[0]).tolist())
+        if not labelled.any():
+            raise ValueError("y has no labels.")
+        return super().score(X, y, labelled * (1.0 if sample_weight is None else np.asarray(sample_weight)))
 
     def sample(self, n: int, X: Any = None, y: Any = None, random_state: int = 0) -> tuple[Any, np.ndarray]:
         """Draw `n` rows and labels from the worst distribution that the generator found, in the form of the input.

@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.utils import check_array
 
 from robustgen.core.examples import Examples
+from robustgen.data.rows import plain_array
 from robustgen.estimators.classifier import RobustClassifier
 from robustgen.inspection.queue import index_of, issue_table
 from robustgen.tasks.base import NETWORK
@@ -32,7 +33,8 @@ def find_label_issues(
     y : labels, with None or NaN where there is none
     X : anything that `RobustClassifier` takes
     pred_probs : array or DataFrame, shaped (n, n_classes)
-        Out-of-sample probabilities, such as those of ``cross_val_predict``, in place of `X`.
+        Out-of-sample probabilities, such as those of ``cross_val_predict``, in place of `X`. One column is the chance
+        of the second of two classes.
     classes : sequence, optional
         The class of each column of `pred_probs`. By default, its column names if they include the labels, and
         otherwise the sorted labels.
@@ -87,9 +89,10 @@ def find_label_issues(
 
 def _columns(values: np.ndarray, pred_probs: Any, classes: Any) -> tuple[np.ndarray, np.ndarray]:
     """`pred_probs` as ``(n_classes, n)``, and the class of each of its rows."""
-    probabilities = check_array(
-        pred_probs, dtype=np.float32, order="F", ensure_min_features=2, input_name="pred_probs"
-    ).T
+    table = plain_array(pred_probs)
+    if table.ndim == 1 or table.shape[1:] == (1,):  # The chance of the second of two classes.
+        table = np.c_[1 - table.astype(float), table]
+    probabilities = check_array(table, dtype=np.float32, order="F", ensure_min_features=2, input_name="pred_probs").T
     if probabilities.shape[1] != len(values):
         raise ValueError(f"pred_probs has {probabilities.shape[1]} rows, but there are {len(values)} labels.")
     if probabilities.min() < -1e-6 or np.abs(probabilities.sum(0) - 1).max() > 0.02:

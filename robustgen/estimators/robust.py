@@ -4,13 +4,14 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 from torch.utils.data import Dataset
@@ -34,6 +35,8 @@ from robustgen.fitting.settings import Settings
 from robustgen.fitting.stages import Result, fit
 from robustgen.fitting.tolerances import Box
 from robustgen.inspection.queue import index_of, issue_table
+from robustgen.inspection.remarks import remarks
+from robustgen.inspection.review import Review, order_of_review
 from robustgen.io.models import Saveable
 from robustgen.tasks.base import Task, Verdict
 from robustgen.views import views_of
@@ -87,6 +90,17 @@ class RobustEstimator(Saveable, BaseEstimator):
         unfamiliar = self.geometry_.unfamiliar(examples.rows)
         return issue_table(self.task_, examples, posterior, p_wrong, index_of(X, y), unfamiliar)
 
+    def next_to_review(self, n: int = 100) -> np.ndarray:
+        """The positions of `n` unchecked rows whose true labels would teach most. Pass those as ``corrections``.
+
+        They are drawn with enough chance for unbiased estimates. To find only errors, sort `label_issues_`.
+        """
+        check_is_fitted(self)
+        check_scalar(n, "n", Integral, min_val=0)
+        if "_to_review" not in vars(self):
+            raise ValueError("A model file holds no training rows, so only a model that was just fitted can pick some.")
+        return self._to_review[:n].copy()
+
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write a model of a table as one ONNX file, encoder included, that needs only onnxruntime to serve."""
         from robustgen.io.export import write_onnx  # It needs an extra.
@@ -123,13 +137,13 @@ class RobustEstimator(Saveable, BaseEstimator):
 
         vars(self).pop("history_", None)  # Until here, an interrupted refit leaves the earlier model whole.
         self._keep(task, encoder, result, X)
-        self.fingerprint_ = Fingerprint.of(
-            result.survey.examples.rows, examples.given if task.kind == "classes" else None
-        )
+        codes = examples.given if task.kind == "classes" else None
+        self.fingerprint_ = Fingerprint.of(examples.rows, codes, from_encoder=True)
         verdict, unfamiliar = self._with_absent_rows(result, everything, X)
-        if not verdict.informative:
-            message = "The features predict these labels no better than chance, so no label can be checked."
-            warnings.warn(message, stacklevel=4)
+        for remark in remarks(X, task, everything, verdict):
+            warnings.warn(remark, stacklevel=4)
+        self.review_ = Review.of(everything, verdict)
+        self._to_review = order_of_review(everything, verdict, task.kind == "classes", runtime.seed_for("review"))
         self.label_issues_ = issue_table(task, everything, verdict.posterior, verdict.p_wrong, index, unfamiliar)
         self.history_ = result.history
         return verdict

@@ -2,7 +2,6 @@
 
 from bisect import bisect
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 
 from robustgen.core.model import Selected
 from robustgen.engine import Progress, Runtime
+from robustgen.fitting.classifier import augmenter
 from robustgen.fitting.recipe import Recipe
 from robustgen.fitting.survey import Survey
 from robustgen.networks.classifiers import Members
@@ -25,12 +25,11 @@ class Centre(nn.Module):
     Attributes
     ----------
     targets : what the classifier learns, shaped ``(n, n_outputs)``: the given labels, unless the recipe rectifies
-    held_out : the pooled predictions of the first round. Later ones are a little better, but the members have by then
-        learned from targets that echo their own fold's labels
+    honest : what the members predicted in the first round, before any target had echoed the labels of their folds
     """
 
     targets: Tensor
-    held_out: Tensor
+    honest: Tensor
     rounds: Tensor
 
     def __init__(self, survey: Survey, task: Task, recipe: Recipe, runtime: Runtime) -> None:
@@ -40,10 +39,12 @@ class Centre(nn.Module):
         self.folds = torch.from_numpy(examples.folds(recipe.members, runtime.seed_for("folds")))
         known = examples.labelled | examples.checked
         self.weights = torch.from_numpy(examples.weights * np.where(known, 1.0, UNLABELLED * self.rectify))
+        self.augment = augmenter(recipe, examples, task, runtime.seed_for("augment"))
+        self._first: Verdict | None = None
         self.read = runtime.place(examples.rows)
         start = task.start(examples, survey.verdict) if self.rectify else task.targets(examples.given)
         self.register_buffer("targets", torch.tensor(start, device=runtime.device))
-        self.register_buffer("held_out", torch.zeros(self.targets.shape))
+        self.register_buffer("honest", torch.zeros(self.targets.shape))
         self.register_buffer("rounds", torch.zeros((), dtype=torch.long))
 
     def blind_weights(self) -> Tensor:
@@ -64,16 +65,30 @@ class Centre(nn.Module):
             outputs[inside] = self.runtime.evaluate(
                 classifier.member(fold), Selected(self.read, inside.to(self.runtime.device))
             )
-        views = self.survey.predictions | {NETWORK: self.task.link(self.task.neutral(outputs)).numpy()}
-        verdict = self.task.judge(self.survey.examples, views, self.runtime.seed_for("noise"))
-        first = (self.held_out == self.held_out[:1]).all()  # A round that told no rows apart does not count.
-        if first:
-            self.held_out.copy_(torch.from_numpy(verdict.prior))
-        if self.rectify:
-            self.targets.lerp_(torch.from_numpy(verdict.lesson).to(self.runtime.device), 1.0 if first else BLEND)
-            verdict.findings["held"] = views[NETWORK]
+        predicted = self.task.link(self.task.neutral(outputs))
+        if fresh := not self.rounds or not self.first().informative:
+            self._first = None
+            self.honest.copy_(predicted)
+        verdict = first = self.first()
+        if not fresh:
+            verdict = self.task.rejudge(
+                first, self.survey.examples, self._views(predicted), self.runtime.seed_for("noise")
+            )
+        if self.rectify and verdict.informative:
+            self.targets.lerp_(torch.from_numpy(verdict.lesson).to(self.runtime.device), 1.0 if fresh else BLEND)
         self.rounds += 1
-        return replace(verdict, prior=self.held_out.numpy())
+        return verdict
+
+    def first(self) -> Verdict:
+        """The verdict of the first round. It follows from `honest`, so a fit that resumes can find it again."""
+        if self._first is None:
+            self._first = self.task.judge(
+                self.survey.examples, self._views(self.honest), self.runtime.seed_for("noise")
+            )
+        return self._first
+
+    def _views(self, predicted: Tensor) -> dict[str, np.ndarray]:
+        return self.survey.predictions | {NETWORK: predicted.numpy()}
 
     def outputs(self, classifier: nn.Module) -> Tensor:
         """What `classifier` makes of every row."""

@@ -2,24 +2,20 @@
 
 import copy
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from robustgen.core.examples import Examples
 from robustgen.core.random import Random
-from robustgen.data.augment import augment
+from robustgen.data.augment import Augmentation
 from robustgen.fitting.recipe import Recipe
 from robustgen.fitting.survey import Survey
 from robustgen.networks.classifiers import Committee, ConvNet, Members, Ramps, StackedMLP
+from robustgen.tasks.base import Task
 
-PHOTO_WARP = 1.5  # Photographs vary in pose far more than scans do,
-SCAN_ROWS, SCAN_WARP = (5000, 60_000), (1.0, 0.5)  # and many scans already show what variety there is.
-WARPED = 0.8  # The others are only shifted, and stay as sharp as unseen images will be.
-
-Augmenter = Callable[[Tensor, Random], Tensor]
+Augmenter = Callable[[Tensor, Random, float], Tensor]  # The last argument scales how many images are warped.
 
 
 def build_classifier(recipe: Recipe, survey: Survey, n_outputs: int) -> Members:
@@ -38,15 +34,14 @@ def build_classifier(recipe: Recipe, survey: Survey, n_outputs: int) -> Members:
     return StackedMLP(ramps, (recipe.width,) * recipe.depth, n_outputs, recipe.members)
 
 
-def augmenter(recipe: Recipe, survey: Survey, share: float) -> Augmenter:
-    """What is done to each batch. `share` scales how many of its images are warped."""
-    setting, rows = recipe.settings.augment, survey.examples.rows
-    if survey.examples.form != "image" or setting is None:
-        return lambda x, rng: x
+def augmenter(recipe: Recipe, examples: Examples, task: Task, seed: int) -> Augmenter:
+    """What is done to each batch."""
+    setting = recipe.settings.augment
+    if examples.form != "image" or setting is None:
+        return lambda x, rng, warps: x
     if callable(setting):
-        return lambda x, rng: torch.stack([setting(image) for image in x])
-    need = PHOTO_WARP if rows.shape[1] == 3 else float(np.interp(np.log(len(rows)), np.log(SCAN_ROWS), SCAN_WARP))
-    return partial(augment, strength=need, share=share * WARPED * min(1, need) ** 2)
+        return lambda x, rng, warps: torch.stack([setting(image) for image in x])
+    return Augmentation.of(examples.rows, examples.given if task.kind == "classes" else None, seed)
 
 
 def _own(classifier: Any, sample: Tensor, n_outputs: int) -> nn.Module:

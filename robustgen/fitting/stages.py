@@ -11,7 +11,7 @@ from robustgen.core.random import Random, seeded
 from robustgen.engine import Callback, Runtime, train
 from robustgen.fitting.adversary import Adversary
 from robustgen.fitting.centre import Centre, Review
-from robustgen.fitting.classifier import augmenter, build_classifier
+from robustgen.fitting.classifier import build_classifier
 from robustgen.fitting.outside import fit_on_game
 from robustgen.fitting.recipe import Recipe
 from robustgen.fitting.survey import Survey
@@ -65,7 +65,7 @@ def fit(
     served.calibrate(scale, shift if game.tilts is None else 0.0)  # A shift would undo the tilts between classes.
     game.cpu()
     outside = fit_on_game(recipe.settings.classifier, centre, game) if recipe.settings.outside else None
-    return Result(game, survey, verdict, history, outside)
+    return Result(game, survey, replace(verdict, prior=centre.first().prior), history, outside)
 
 
 @dataclass(frozen=True)
@@ -88,11 +88,11 @@ def _play(
 ) -> History:
     """Train `game` on rows drawn from the centre by `weights`, which has a line for each member."""
     recipe, runtime = centre.recipe, centre.runtime
-    cumulative, augment = weights.cumsum(1).to(runtime.device), augmenter(recipe, centre.survey, stage.warps)
+    cumulative = weights.cumsum(1).to(runtime.device)
 
     def draw(rng: Random, n: int) -> Batch:  # Row r is for member r % size. Mixup needs them in pairs.
         index = rng.weighted(cumulative, n + n % 2).flatten()
-        return Batch(augment(centre.read[index], rng), centre.targets.index_select(0, index), index)
+        return Batch(centre.augment(centre.read[index], rng, stage.warps), centre.targets.index_select(0, index), index)
 
     paces = adversary.paces | {"classifier": recipe.pace}
     foreign = recipe.settings.own_network or callable(recipe.settings.augment)

@@ -38,6 +38,20 @@ def numbered(values: Any, n: int, name: str) -> tuple[np.ndarray, pd.Index]:
     return codes, pd.Index(names)
 
 
+def with_annotators(X: Any, examples: Examples, annotator: Any) -> tuple[Any, Examples, pd.Index]:
+    """`X` without any column that names the annotators, the examples with their numbers, and their names."""
+    if examples.votes is not None:
+        raise ValueError("Give either votes, with a column for each annotator, or annotator; not both.")
+    if isinstance(annotator, str):
+        if not isinstance(X, pd.DataFrame) or annotator not in X:
+            raise ValueError(f"X has no column {annotator!r} to take the annotator from.")
+        annotator = X[annotator]
+    who, names = numbered(annotator, len(examples), "annotator")
+    if isinstance(X, pd.DataFrame) and len(X) == len(who) and len(names) > 1:
+        X = X.drop(columns=[name for name in X if (pd.factorize(X[name], use_na_sentinel=False)[0] == who).all()])
+    return X, replace(examples, annotators=who), names
+
+
 def examples_of(
     task: Task, y: Any, weights: np.ndarray, groups: Any = None, verified: Any = None, corrections: Any = None
 ) -> Examples:

@@ -89,6 +89,10 @@ class Task(ABC):
         The quick views predict the `signal`. The one called `NETWORK`, if present, predicts the true targets.
         """
 
+    def rejudge(self, earlier: Verdict, examples: Examples, views: Mapping[str, np.ndarray], seed: int) -> Verdict:
+        """The same, once the network has learned from an `earlier` verdict."""
+        return self.judge(examples, views, seed)
+
     @abstractmethod
     def judge_new(self, noise: Any, examples: Examples, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The posterior and `p_wrong` of rows that played no part in fitting `noise` or in predicting `prior`."""

@@ -3,26 +3,29 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+import pandas as pd
 import torch
-from scipy.optimize import minimize_scalar
+from scipy import sparse
 from sklearn.utils.class_weight import compute_class_weight
 from torch import Tensor
 
 from robustgen.core.examples import Examples
 from robustgen.core.stored import storable
 from robustgen.games.robust import cross_entropy
-from robustgen.noise.labels import Labels
-from robustgen.noise.model import OVERLAP
-from robustgen.noise.posterior import SPAN, Audit, Auditor, audit
+from robustgen.noise.audit import Audit, audit, settled
+from robustgen.noise.model import NoiseModel, even_matrix
 from robustgen.noise.votes import consensus
 from robustgen.tasks.arguments import examples_of, weights_of
-from robustgen.tasks.base import NETWORK, Task, Verdict
+from robustgen.tasks.base import Task, Verdict
 from robustgen.tasks.labels import as_labels, classes_of, codes_of, without_gaps
 
 MIN_CLASS_SIZE = 5  # Too few to hold some out and still learn the class.
+CALIBRATION_CELLS, CALIBRATION_STEPS, SCALES = 40_000, 40, (0.3, 3.0)
+TEACHING = 0.7  # The largest share of the pooled prediction in what C learns.
 SHARPEN = 1.5  # C is trained on blends and warps, which leaves it too unsure of plain images.
 
 
@@ -35,9 +38,12 @@ class Classes(Task):
 
     classes: np.ndarray
     class_weights: Tensor | None = None
+    known: np.ndarray | None = None  # The noise, if the user knows it.
 
     @classmethod
-    def read(cls, y: Any, sample_weight: Any, votes: Any, class_weight: Any, **per_row: Any) -> tuple[Self, Examples]:
+    def read(
+        cls, y: Any, sample_weight: Any, votes: Any, class_weight: Any, noise: Any = "auto", **per_row: Any
+    ) -> tuple[Self, Examples]:
         """Find the classes, and check the arguments of `fit`. `per_row` is for `examples_of`."""
         values = np.full(len(votes), None) if y is None else as_labels(y)
         weights = weights_of(sample_weight, len(values))
@@ -53,6 +59,7 @@ class Classes(Task):
             given = np.where(examples.labelled, examples.given, consensus(votes, task.n_outputs))
             examples = replace(examples, given=given, labelled=given >= 0, votes=votes)
         task.class_weights = None if class_weight is None else task._class_weights(class_weight, examples)
+        task.known = _known(noise, task.classes)
         return task, task._trusting_rare(examples)
 
     @property
@@ -80,50 +87,72 @@ class Classes(Task):
         totals = np.bincount(examples.given + 1, examples.weights, self.n_outputs + 1)[1:] + 1e-3
         return (totals / totals.sum()).astype(np.float32)
 
+    def accuracy(self, examples: Examples, verdict: Verdict) -> float:
+        """The chance that the out-of-sample prediction of a labelled row is its true class."""
+        right = np.take_along_axis(verdict.posterior, verdict.prior.argmax(1)[:, None], 1)[:, 0]
+        return float(np.average(right, weights=examples.weights * (examples.labelled | examples.checked)))
+
     def judge(self, examples: Examples, views: Mapping[str, np.ndarray], seed: int) -> Verdict:
-        given, votes = examples.given, examples.votes
-        if votes is not None:  # Learning starts from the votes, whatever y made of them.
-            given = np.where(examples.trusted | (votes < 0).all(1), given, consensus(votes, self.n_outputs))
-        labels = Labels(given, self.n_outputs, examples.weights, examples.trusted, examples.groups, votes)
-        quick = [SPAN * scores.T for name, scores in views.items() if name != NETWORK]
-        logs = np.log(views[NETWORK].T + np.float32(1e-30)) if NETWORK in views else None
-        overlap = {"table": OVERLAP, "vector": 0.0, "image": 1.0}[examples.form]
-        rows = examples.rows if examples.rows.shape[1] else None
-        return self._verdict(audit(quick, logs, labels, rows, seed, overlap), examples)
+        return self._verdict(audit(list(views.values()), examples, seed, self.known), examples)
 
-    def _verdict(self, found: Audit, examples: Examples) -> Verdict:
-        flows = found.flows(examples.given) + 1e-12 * np.eye(self.n_outputs)
-        rate, posterior = max(0.0, float(1 - flows.trace())), found.posterior.T
-        findings = {"transition_matrix_": flows / flows.sum(1, keepdims=True), "annotator_quality_": found.annotators}
-        p_wrong = _p_wrong(posterior, examples)
-        findings["audit"] = found
-        return Verdict(
-            found.prior.T, posterior, posterior, p_wrong, rate, (rate, rate), found.auditor, found.informative, findings
-        )
+    def rejudge(self, earlier: Verdict, examples: Examples, views: Mapping[str, np.ndarray], seed: int) -> Verdict:
+        found = audit(list(views.values()), examples, seed, self.known, earlier.findings["audit"])
+        return self._verdict(found, examples)
 
-    def judge_new(self, noise: Auditor, examples: Examples, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        posterior = noise.posterior(prior.T, examples.given, examples.rows).T
-        posterior[examples.trusted] = self.targets(examples.given[examples.trusted])
+    def judge_new(self, noise: NoiseModel, examples: Examples, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        posterior = noise.posterior(prior, examples)
+        for certain, truth in (examples.trusted, examples.given), (examples.checked, examples.checks):
+            posterior[certain] = self.targets(truth[certain])
         return posterior, _p_wrong(posterior, examples)
 
     def revise(self, verdict: Verdict, examples: Examples, predicted: np.ndarray) -> Verdict:
-        sharp = predicted**SHARPEN
-        return self._verdict(verdict.findings["audit"].revised((sharp / sharp.sum(1, keepdims=True)).T), examples)
+        """`predicted` is held to the verdict's class shares. Otherwise a model that learns from its own posterior
+        would hand a hard class over to its neighbours, round by round."""
+        shares, predicted = examples.weights @ verdict.posterior + 1e-3, predicted**SHARPEN + np.float32(1e-9)
+        for _ in range(5):
+            predicted *= shares / (examples.weights @ predicted)
+            predicted /= predicted.sum(1, keepdims=True)
+        found = replace(verdict.findings["audit"], posterior=verdict.noise.posterior(predicted, examples))
+        found = settled(found, examples)
+        return replace(self._verdict(found, examples), lesson=found.posterior)
 
     def calibrate(self, outputs: Tensor, verdict: Verdict, examples: Examples) -> tuple[float, Tensor | float]:
-        if not verdict.informative and not examples.trusted.any():
-            shares = torch.from_numpy(self.shares(examples)).log()
-            return 0.01 / _margin(outputs), shares - self.neutral(0 * shares)  # Enough to break ties.
-        if "held" not in verdict.findings:
-            return 1.0, 0.0
-        logits = torch.from_numpy(verdict.findings["held"]).clamp_min(1e-30).log()[:: 1 + outputs.numel() // 200_000]
-        posterior = torch.from_numpy(verdict.posterior[:: 1 + outputs.numel() // 200_000])
+        """C becomes as sure as the pool, whose sureness was measured out of sample, and gets its class shares."""
+        every = 1 + outputs.numel() // CALIBRATION_CELLS
+        logits, prior = self.neutral(outputs[::every]).T.contiguous(), torch.from_numpy(verdict.prior[::every].T)
+        weights = torch.from_numpy(examples.weights[::every] / examples.weights[::every].sum())
+        shares, sureness, lean = prior @ weights + 1e-9, prior.square().sum(0) @ weights, -self.neutral(0 * outputs[0])
+        if not verdict.informative and not examples.checked.any():
+            return 0.01 / float(logits.std() + 1e-6), shares.log() + lean  # Enough to break ties.
+        centre = logits @ weights
+        logits, scale, shift, least = logits - centre[:, None], 1.0, centre.clone(), shares.square().sum()
+        for _ in range(CALIBRATION_STEPS):
+            chances = (scale * logits + shift[:, None]).softmax(0)
+            mean = chances @ weights + 1e-9
+            spread = (chances.square().sum(0) @ weights - mean.square().sum()).clamp_min(1e-9)
+            shift += (shares / mean).log()
+            step = float((sureness - least).clamp_min(1e-9) / spread) ** 0.5
+            scale = float(np.clip(scale * np.clip(step, 0.9, 1.1), *SCALES))
+        return scale, shift - scale * centre + (1 - scale) * lean
 
-        def loss(power: float) -> float:
-            return power**2 + float(cross_entropy(logits * np.exp(power), posterior).sum())
-
-        sharpness = np.exp(minimize_scalar(loss, bounds=(-1.5, 1.5), options={"xatol": 0.01}).x)
-        return sharpness * _margin(logits) / _margin(outputs), 0.0
+    def _verdict(self, found: Audit, examples: Examples) -> Verdict:
+        posterior, k, noise = found.posterior, self.n_outputs, found.account.noise
+        rows, p_wrong = np.flatnonzero(examples.labelled), _p_wrong(posterior, examples)
+        by_label = sparse.coo_array((examples.weights[rows], (examples.given[rows], rows)), (k, len(examples)))
+        flows = (by_label @ posterior).T + 1e-12 * np.eye(k)
+        matrix, rate = (
+            flows / flows.sum(1, keepdims=True),
+            float(np.average(p_wrong[rows], weights=examples.weights[rows])),
+        )
+        if examples.checked.any() or found.quality is not None:  # These say more of the noise than the labels did.
+            noise = NoiseModel(matrix.astype(np.float32) + 1e-9, 1.0)
+        # The less the features explain, the more of a label is chance, and the more C should learn the pool instead.
+        left = (1 - np.square(found.prior).sum(1).mean()) / max(1e-6, 1 - np.square(found.prior.mean(0)).sum())
+        teaching = np.where(examples.trusted | examples.checked, 0, np.float32(TEACHING * min(1, left) ** 2))[:, None]
+        lesson = posterior + teaching * (found.prior - posterior)
+        rate_range = float(min(found.rate_range[0], rate)), float(max(found.rate_range[1], rate))
+        findings = {"transition_matrix_": matrix, "annotator_quality_": found.quality, "audit": found}
+        return Verdict(found.prior, posterior, lesson, p_wrong, rate, rate_range, noise, found.informative, findings)
 
     def describe(self, examples: Examples, posterior: np.ndarray, flagged: np.ndarray) -> dict[str, Any]:
         given = examples.given
@@ -161,7 +190,19 @@ def _p_wrong(posterior: np.ndarray, examples: Examples) -> np.ndarray:
     return np.where(examples.labelled, 1 - right, 0).clip(0, 1)
 
 
-def _margin(logits: Tensor) -> float:
-    """How far the likeliest class's logit lies above the next, on average."""
-    best, second = logits.topk(2).values.T
-    return float((best - second).mean()) + 1e-6
+def _known(noise: Any, classes: np.ndarray) -> np.ndarray | None:
+    """The `noise` that a user states, as a matrix; None for "auto"."""
+    k = len(classes)
+    if isinstance(noise, str) and noise in ("auto", "none"):
+        return None if noise == "auto" else even_matrix(0, k)
+    if isinstance(noise, Real) and not isinstance(noise, bool) and 0 <= float(noise) < 1 - 1 / k:
+        return even_matrix(float(noise), k)
+    if isinstance(noise, pd.DataFrame) and {*noise.index} == {*noise.columns} == {*classes.tolist()}:
+        noise = noise.loc[classes, classes]
+    matrix = np.array(noise, np.float32) if np.ndim(noise) == 2 else np.empty(0)
+    if matrix.shape != (k, k) or not (matrix >= 0).all() or not np.allclose(matrix.sum(1), 1, atol=0.01):
+        raise ValueError(
+            f"noise must be 'auto', 'none', a rate from 0 to below {1 - 1 / k:.3g}, or a {k} x {k} matrix "
+            f"[true, given] whose rows sum to 1; got {noise!r}."
+        )
+    return matrix / matrix.sum(1, keepdims=True) + np.float32(1e-9)

@@ -38,7 +38,7 @@ class Boosting(View):
             return Scores({})
         x, signal = examples.rows[torch.from_numpy(known)].numpy(), task.signal(examples.given[known])
         objective: dict[str, Any] = {"objective": "l2" if task.kind == "numbers" else "binary"}
-        labels = list(signal.T)
+        labels = list(np.ascontiguousarray(signal.T))
         if task.kind == "classes":
             labels = [signal.argmax(1)]
             objective = objective if task.n_outputs == 2 else {"objective": "multiclass", "num_class": task.n_outputs}

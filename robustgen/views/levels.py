@@ -13,7 +13,6 @@ from robustgen.data.tables import TableEncoder
 from robustgen.tasks.base import Task
 from robustgen.views.base import Scorer, Scores, Source, View
 
-N_FOLDS = 10  # With many folds, a training row's score rests on nearly as many rows as a new row's will.
 PRIORS = (0.25, 1.0, 4.0, 16.0)  # How many rows' worth of the overall mean a level may start with.
 BANDS = 32  # What this many bands of a number explain, a network or a tree finds without knowing its levels.
 SIGNIFICANT = 4.0  # Standard errors, so that none of many idle columns passes by chance.
@@ -37,7 +36,11 @@ class LevelScores(Scorer):
 
 @dataclass(frozen=True)
 class Levels(View):
-    """It predicts nothing itself, but appends columns for the views that follow and for the network."""
+    """It appends columns for the views that follow and for the network.
+
+    A training row's column rests on the rows before it in a random order, as in CatBoost. If it rested on all others,
+    a model that knows the level could read the row's own label from what is missing.
+    """
 
     appends = True
 
@@ -53,50 +56,56 @@ class Levels(View):
         return cls(encoder.levels(source.X)[source.positions], encoder.level_counts, ordered)
 
     def cross_fit(self, examples: Examples, task: Task, seed: int) -> Scores:
-        weights, folds = examples.weights * examples.labelled, examples.folds(N_FOLDS, seed)
-        signal = _leading(task.signal(examples.given), weights)
-        used, tables, columns = [], [], []
+        weights, signal = examples.weights * examples.labelled, task.signal(examples.given)
+        turns = np.random.default_rng(seed).permutation(examples.groups.max() + 1)[examples.groups]
+        mean, directions = _leading(signal, weights)
+        signal, used, tables, columns, fits = ((signal - mean) @ directions).astype(np.float32), [], [], [], []
         for k, (levels, count) in enumerate(zip(self.levels.T, self.counts, strict=True)):
             levels, left = np.where(levels < 0, count, levels), signal
             if self.ordered[k]:
                 bands = np.digitize(levels, np.unique(np.quantile(levels, np.arange(1, BANDS) / BANDS)))
-                left = signal - _Means(bands, BANDS, signal, weights, folds).held_out(1.0)
-            if not _explains(_Means(levels, count, left, weights, folds), left, weights, examples.groups):
+                left = signal - _shrunk(_Sums(bands, BANDS, signal, weights, turns).others, 1.0)
+            if not _explains(_Sums(levels, count, left, weights, turns), left, weights, examples.groups):
                 continue
-            means = _Means(levels, count, signal, weights, folds)
-            prior = min(PRIORS, key=lambda prior: weights @ np.square(means.held_out(prior) - signal).sum(1))
-            held = means.held_out(prior)
-            scale = held[:, 0].std()
+            sums = _Sums(levels, count, signal, weights, turns)
+            error, prior = min((weights @ np.square(_shrunk(sums.others, p) - signal).sum(1), p) for p in PRIORS)
+            scale = np.float32(_shrunk(sums.others, prior)[:, 0].std())
             used.append(k)
-            tables.append(means.table(prior) / scale)
-            columns.append(held / scale)
+            tables.append(_shrunk(sums.totals, prior) / scale)
+            columns.append(_shrunk(sums.earlier, prior) / scale)
+            fits.append((error, _shrunk(sums.others, prior)))
         if not used:
             return Scores({})
-        return Scores({}, scorer=LevelScores(used, tables, len(used) * signal.shape[1]), columns=np.hstack(columns))
+        best = (mean + min(fits, key=lambda fit: fit[0])[1] @ directions.T).astype(np.float32)
+        return Scores(
+            {"levels": best}, None, LevelScores(used, tables, len(used) * signal.shape[1]), np.hstack(columns)
+        )
 
 
-class _Means:
-    """Each level's mean of a centred `signal`, shrunk toward zero. Level number `count` stands for all unknown ones."""
+class _Sums:
+    """The weight and the weighted `signal` of each level, in `totals`; and for each row, of the `others` of its level,
+    and of those whose turn came `earlier`. Level number `count` stands for all unknown ones."""
 
     def __init__(
-        self, levels: np.ndarray, count: int, signal: np.ndarray, weights: np.ndarray, folds: np.ndarray
+        self, levels: np.ndarray, count: int, signal: np.ndarray, weights: np.ndarray, turns: np.ndarray
     ) -> None:
-        n, values = len(levels), np.c_[np.ones(len(levels), np.float32), signal]
-        cells = np.unique(levels * N_FOLDS + folds, return_inverse=True)[1]
-        self.totals = sparse.coo_array((weights, (levels, np.arange(n))), (count + 1, n)) @ values
-        self.others = self.totals[levels] - (sparse.coo_array((weights, (cells, np.arange(n)))) @ values)[cells]
-
-    def table(self, prior: float) -> np.ndarray:
-        return self.totals[:, 1:] / (self.totals[:, :1] + prior)
-
-    def held_out(self, prior: float) -> np.ndarray:
-        """Each row's, from the other folds."""
-        return self.others[:, 1:] / (self.others[:, :1] + prior)
+        n, stride = len(levels), np.int64(turns.max() + 1)
+        keys, cells = np.unique(levels * stride + turns, return_inverse=True)
+        by_cell = sparse.coo_array((weights, (cells, np.arange(n)))) @ np.c_[np.ones(n), signal]
+        running = np.vstack([0 * by_cell[:1], by_cell.cumsum(0)])
+        starts = running[keys.searchsorted(np.arange(count + 2) * stride)]
+        self.totals, self.earlier = np.diff(starts, axis=0), running[cells] - starts[levels]
+        self.others = self.totals[levels] - by_cell[cells]
 
 
-def _explains(means: _Means, signal: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> bool:
+def _shrunk(sums: np.ndarray, prior: float) -> np.ndarray:
+    """The means in `sums`, shrunk toward zero by `prior` rows."""
+    return (sums[:, 1:] / (sums[:, :1] + prior)).astype(np.float32)
+
+
+def _explains(sums: _Sums, signal: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> bool:
     """Whether the levels explain a share of `signal` that is neither chance nor trifling."""
-    held = means.held_out(PRIORS[2])
+    held = _shrunk(sums.others, PRIORS[2])
     agreement, (spread, total) = (
         (held * signal).sum(1) * weights,
         (weights @ np.square(v).sum(1) for v in (held, signal)),
@@ -105,9 +114,9 @@ def _explains(means: _Means, signal: np.ndarray, weights: np.ndarray, groups: np
     return bool(agreement.sum() > max(chance, np.sqrt(TRIFLING * spread * total)))
 
 
-def _leading(signal: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """`signal`, centred, along the directions in which it varies most; two classes vary along one only."""
-    centred = signal - np.average(signal, 0, weights)
-    spreads, directions = np.linalg.eigh(np.atleast_2d(np.cov(centred.T, aweights=weights, ddof=0)))
-    kept = np.flatnonzero(spreads >= 1e-4 * spreads[-1])[::-1][:MAX_OUTPUTS]
-    return (centred @ directions[:, kept]).astype(np.float32)
+def _leading(signal: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of `signal`, and the directions in which it varies most; two classes vary along one only."""
+    spreads, directions = np.linalg.eigh(np.atleast_2d(np.cov(signal.T, aweights=weights, ddof=0)))
+    return np.average(signal, 0, weights), directions[
+        :, np.flatnonzero(spreads >= 1e-4 * spreads[-1])[::-1][:MAX_OUTPUTS]
+    ]

@@ -6,12 +6,22 @@ import torch
 from robustgen.core.examples import Examples
 
 
-def test_copies_and_groups_are_merged_but_common_cases_are_not():
-    x = torch.tensor([0.0, -0.0, 1, 2, 2, 3] + [9] * 20)[:, None]
-    examples = Examples.of(np.arange(26) % 2, np.ones(26, bool), x)
-    groups = replace(examples, groups=np.array([0, 1, 1, 2, 3, 4, *range(5, 25)])).with_copies_grouped().groups
+def groups_of(x, groups=None):
+    examples = Examples.of(np.arange(len(x)) % 2, np.ones(len(x), bool), torch.tensor(x, dtype=torch.float32))
+    return (examples if groups is None else replace(examples, groups=groups)).with_copies_grouped().groups
+
+
+def test_copies_and_groups_are_merged_however_many_copies_there_are():
+    x = np.random.default_rng(0).normal(size=(100, 4))[[0, 0, 1, 2, 2, *[3] * 30, *range(4, 100)]]
+    groups = groups_of(x, np.array([0, 1, 1, *range(2, 130)]))
     assert groups[0] == groups[1] == groups[2] != groups[3] == groups[4] != groups[5]
-    assert len(set(groups[6:])) == 20
+    assert len(set(groups[5:35])) == 1 and len(set(groups[35:])) == 96
+
+
+def test_rows_that_are_alike_by_chance_or_in_a_lookup_are_not_copies():
+    rng = np.random.default_rng(0)
+    for x in rng.integers(4, size=(300, 4)), rng.normal(size=(25, 4)).repeat(12, 0):
+        assert len(set(groups_of(x))) == 300
 
 
 def test_folds_are_stratified_when_rows_are_sorted_by_class():

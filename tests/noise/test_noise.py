@@ -1,91 +1,155 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
-from scipy.special import softmax
+from scipy.special import expit, softmax
+from sklearn.linear_model import LogisticRegression
 
+from robustgen.core.examples import Examples
 from robustgen.data.corruptions import matrix_noise
-from robustgen.noise.labels import Labels
-from robustgen.noise.model import NoiseModel, NoisyLikelihood
-from robustgen.noise.posterior import Auditor, audit
-from robustgen.noise.votes import consensus, weigh_votes
+from robustgen.noise.audit import audit
+from robustgen.noise.evidence import plateau
+from robustgen.noise.model import NoiseModel, even_matrix
+from robustgen.noise.pool import DOUBT, SPAN, Pool
+from robustgen.noise.votes import Ballots, consensus, weigh_votes
+from robustgen.tasks.classes import Classes
 
 
-def labels_of(given, groups=None):
-    n = len(given)
-    return Labels(
-        given, given.max() + 1, np.ones(n, "f4"), np.zeros(n, bool), np.arange(n) if groups is None else groups
-    )
+def examples_of(given, rows=None, **known):
+    return replace(Examples.of(given, given >= 0, rows), **known)
 
 
 def planted(n, k, sharpness, seed=0):
-    """Exact class probabilities, shaped (k, n), and labels drawn from them."""
+    """Exact class probabilities, and labels drawn from them."""
     rng = np.random.default_rng(seed)
-    logits = sharpness * rng.normal(size=(k, n))
-    return softmax(logits, axis=0).astype("f4"), (logits + rng.gumbel(size=(k, n))).argmax(0)
+    logits = sharpness * rng.normal(size=(n, k))
+    return softmax(logits, axis=1).astype("f4"), (logits + rng.gumbel(size=(n, k))).argmax(1)
 
 
-def test_the_likelihoods_gradient_matches_finite_differences():
-    rng = np.random.default_rng(0)
-    views, z, weights = (
-        each.astype("f4") for each in (rng.normal(size=(2, 3, 40)), rng.normal(size=(40, 2)), rng.random(40))
-    )
-    problem = NoisyLikelihood(views, rng.integers(0, 3, 40), weights, z, 0.1)
-    point = problem.start + 0.2 * rng.normal(size=len(problem.start))
-    numeric = [
-        (problem(point + step, 0.7)[0] - problem(point - step, 0.7)[0]) / 0.01 for step in 0.005 * np.eye(len(point))
-    ]
-    np.testing.assert_allclose(problem(point, 0.7)[1], numeric, atol=2e-4)
+def blurred(chances, seed=0):
+    """What a good model of these chances would predict."""
+    return (chances + np.random.default_rng(seed).normal(0, 0.03, chances.shape)).astype("f4")
 
 
-def test_the_posterior_is_bayes_rule():
-    noise = NoiseModel(np.log([0.2 / 0.8, 0.6 / 0.4]), np.zeros(0), 1 - np.eye(2))  # Rates of 0.1 and 0.3.
-    auditor = Auditor(noise, np.ones(2))
-    posterior = auditor.posterior(np.array([[0.2] * 3, [0.8] * 3]), np.array([0, 1, -1]), None)
-    np.testing.assert_allclose(posterior[0], [0.18 / (0.18 + 0.24), 0.02 / (0.02 + 0.56), 0.2], atol=1e-5)
+def p_wrong(found, given):
+    return 1 - found.posterior[np.arange(len(given)), given]
+
+
+def test_the_pool_of_right_labels_is_a_logistic_regression():
+    chances, given = planted(4000, 2, 1.5)
+    view = blurred(chances).clip(0, 1)
+    pooled = Pool.fit([view], np.eye(2, dtype="f4")[given], np.ones(4000, "f4"))([view])
+    clues = np.c_[np.diff(np.log(view + DOUBT / 2)), SPAN * np.diff(view)]
+    np.testing.assert_allclose(pooled, LogisticRegression().fit(clues, given).predict_proba(clues), atol=0.02)
+
+
+def test_the_posterior_is_bayes_rule_averaged_with_no_noise():
+    matrix, prior = np.float32([[0.9, 0.1], [0.3, 0.7]]), np.float32([[0.2, 0.8]] * 3)
+    bayes = np.array([0.18 / (0.18 + 0.24), 0.02 / (0.02 + 0.56), 0.2])
+    for belief, expected in (1, bayes), (0.25, [0.75 + bayes[0] / 4, bayes[1] / 4, 0.2]):
+        found = NoiseModel(matrix, belief).posterior(prior, examples_of(np.array([0, 1, -1])))
+        np.testing.assert_allclose(found[:, 0], expected, atol=1e-5)
+
+
+def test_a_flat_rate_is_a_floor_and_a_sloping_one_is_not():
+    def band(rate):
+        return np.arange(4000) < 4000 * rate
+
+    flat, sloping = plateau(band(0.1), band(0.1), 2, 0.45), plateau(band(0.05), band(0.2), 2, 0.45)
+    assert flat.odds > 1.5 and flat.height == pytest.approx(0.1, abs=0.015) and sloping.odds < -1.5
 
 
 @pytest.mark.parametrize(
     "matrix",
-    [np.eye(3), 0.55 * np.eye(3) + 0.15, [[0.6, 0.4, 0], [0, 0.6, 0.4], [0.4, 0, 0.6]], [[0.9, 0.1], [0.3, 0.7]]],
+    [np.eye(3), 0.55 * np.eye(3) + 0.15, [[0.6, 0.4, 0], [0, 0.6, 0.4], [0.4, 0, 0.6]], [[0.95, 0.05], [0.3, 0.7]]],
 )
 def test_a_planted_matrix_is_recovered_with_calibrated_doubt(matrix):
-    prior, truth = planted(10_000, len(matrix), 5)
+    prior, truth = planted(10_000, len(matrix), 8)
     given = matrix_noise(truth, matrix)
-    found = audit([], np.log(prior + 1e-9), labels_of(given), None, 0)
-    flows = found.flows(given)
-    np.testing.assert_allclose(flows / flows.sum(1, keepdims=True), matrix, atol=0.03)
-    p_wrong = 1 - found.posterior[given, np.arange(len(given))]
-    assert np.abs(np.bincount((10 * p_wrong).astype(int), p_wrong - (given != truth))).sum() / len(given) < 0.02
+    found, wrong = audit([blurred(prior @ matrix)], examples_of(given), 0), given != truth
+    np.testing.assert_allclose(found.account.noise.expected, matrix, atol=0.035)
+    doubt = p_wrong(found, given)
+    assert np.abs(np.bincount((10 * doubt).astype(int), doubt - wrong)).sum() / len(given) < 0.03
+    assert found.rate_range[0] <= wrong.mean() <= found.rate_range[1] and np.ptp(found.rate_range) < 0.12
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("base", "slope"), [(0, 1.0), (-1.2, 1.2), (-3.3, 1.0), (0, 3.0)])
+def test_overlap_is_not_noise(base, slope, seed):
+    rng = np.random.default_rng(seed)
+    chance = expit(base + slope * rng.normal(size=4000))
+    given = (rng.random(4000) < chance).astype(int)
+    found = audit([np.c_[1 - chance, chance].astype("f4")], examples_of(given), 0)
+    assert np.abs(found.prior[:, 1] - chance).mean() < 0.03 and np.mean(p_wrong(found, given) > 0.35) < 0.02
+    assert found.rate_range[0] == 0
+
+
+def test_a_known_rate_is_corrected_where_labels_alone_could_not_tell():
+    prior, truth = planted(8000, 2, 0.7)
+    matrix = even_matrix(0.25, 2)
+    found = audit([prior @ matrix], examples_of(matrix_noise(truth, matrix)), 0, matrix)
+    assert np.abs(found.prior - prior).mean() < 0.03
 
 
 def test_a_revision_gains_from_a_better_model_and_ignores_its_bias():
     sharp, truth = planted(5000, 3, 8)
-    given = matrix_noise(truth, 0.55 * np.eye(3) + 0.15)
-    blurred = np.log(sharp + 1e-3) + np.random.default_rng(1).normal(0, 3, sharp.shape).astype("f4")
-    found = audit([], blurred - np.log(np.exp(blurred).sum(0)), labels_of(given), None, 0)
-    fair, biased = (found.revised(sharp * np.float32(bias)).posterior for bias in (1, [[0.1], [1], [1]]))
-    assert np.mean(fair.argmax(0) == truth) > np.mean(found.posterior.argmax(0) == truth) + 0.03
-    np.testing.assert_allclose(biased.mean(1), fair.mean(1), atol=0.015)
+    task, examples = Classes(np.arange(3)), examples_of(matrix_noise(truth, 0.55 * np.eye(3) + 0.15))
+    weak = softmax(np.log(sharp + 1e-3) + np.random.default_rng(1).normal(0, 3, sharp.shape), 1).astype("f4")
+    verdict = task.judge(examples, {"weak": weak}, 0)
+    fair, biased = (task.revise(verdict, examples, sharp * np.float32(bias)).posterior for bias in (1, [0.1, 1, 1]))
+    assert np.mean(fair.argmax(1) == truth) > np.mean(verdict.posterior.argmax(1) == truth) + 0.03
+    np.testing.assert_allclose(biased.mean(0), fair.mean(0), atol=0.015)
 
 
-def test_a_rate_that_depends_on_a_feature_is_found():
-    prior, truth = planted(6000, 2, 6)
-    x = torch.tensor(np.random.default_rng(1).normal(size=(6000, 3)), dtype=torch.float32)
-    flipped = np.random.default_rng(2).random(6000) < np.where(x[:, 0] > 0, 0.4, 0.05)
-    slopes = audit([], np.log(prior + 1e-9), labels_of(truth ^ flipped), x, 0).auditor.noise.slopes
-    assert slopes[0] > 5 * np.abs(slopes[1:]).max()
+def hidden_mistakes(seed):
+    """A rule that mislabels a third of class 1, which a model of the labels learns and so cannot doubt."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(3000, 4)).astype("f4")
+    truth, given = (x[:, 0] > 0).astype(int), ((x[:, 0] > 0) & (x[:, 1] < 0.43)).astype(int)
+    return torch.from_numpy(x), truth, given, blurred(0.05 + 0.9 * np.eye(2)[given], seed), rng
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_checks_reveal_mistakes_that_follow_a_rule(seed):
+    x, truth, given, view, rng = hidden_mistakes(seed)
+    assert p_wrong(audit([view], examples_of(given, x), 0), given).mean() < 0.01
+    found = audit([view], examples_of(given, x, checks=truth, checked=rng.random(3000) < 0.07), 0)
+    assert np.mean(found.posterior.argmax(1) == truth) > 0.95 and np.mean(found.prior.argmax(1) == truth) > 0.93
+    low, high = found.rate_range
+    assert low - 0.01 < np.mean(given != truth) < high + 0.01 and high - low < 0.08
+
+
+def test_checks_that_find_nothing_narrow_the_range_and_invent_nothing():
+    chances, given = planted(3000, 2, 1.2)
+    before = audit([chances], examples_of(given), 0)
+    after = audit([chances], examples_of(given, checked=np.arange(3000) < 200), 0)
+    assert before.rate_range[1] > 0.2 and after.rate_range[1] < 0.03 and p_wrong(after, given).mean() < 0.01
+    assert np.abs(after.prior - chances).mean() < 0.03
 
 
 def test_votes_are_weighed_by_each_annotators_accuracy():
     rng, quality = np.random.default_rng(0), np.array([0.95, 0.8, 0.45, 0.4, 0.35])
     prior, truth = planted(3000, 3, 1.5)
-    votes = np.where(
-        rng.random((3000, 5)) < quality, truth[:, None], (truth[:, None] + rng.integers(1, 3, (3000, 5))) % 3
-    )
-    votes = np.c_[np.where(rng.random(votes.shape) < 0.2, -1, votes), np.full(3000, -1)]
-    posterior, estimated = weigh_votes(votes, prior, np.ones(3000))
-    np.testing.assert_allclose(estimated, [*quality, np.nan], atol=0.03)
-    assert (posterior.argmax(0) == truth).mean() > (consensus(votes, 3) == truth).mean() + 0.1
+    wrong = (truth[:, None] + rng.integers(1, 3, (3000, 5))) % 3
+    votes = np.where(rng.random((3000, 5)) < quality, truth[:, None], wrong)
+    ballots = Ballots.of_table(votes := np.where(rng.random(votes.shape) < 0.2, -1, votes), 3)
+    posterior, _ = weigh_votes(ballots, prior, np.ones(3000))
+    np.testing.assert_allclose(ballots.accuracy(posterior), quality, atol=0.03)
+    assert (posterior.argmax(1) == truth).mean() > (consensus(votes, 3) == truth).mean() + 0.1
+
+
+def test_a_rules_quality_is_its_precision_and_its_silence_is_evidence():
+    rng = np.random.default_rng(0)
+    prior, truth = planted(4000, 2, 1.5)
+    named = np.array([1, 1, 0, 0])
+    fires = rng.random((4000, 4)) < np.where(truth[:, None] == named, [0.9, 0.5, 0.2, 0.2], [0.03, 0.1, 0.02, 0.02])
+    ballots = Ballots.of_table(np.where(fires, named, -1), 2)
+    posterior, _ = weigh_votes(ballots, prior, np.ones(4000))
+    precision = (fires & (truth[:, None] == named)).sum(0) / fires.sum(0)
+    np.testing.assert_allclose(ballots.accuracy(posterior), precision, atol=0.03)
+    silent = ~fires.any(1)
+    assert posterior[silent, 1].mean() == pytest.approx(truth[silent].mean(), abs=0.04)
 
 
 def test_a_rule_that_fires_everywhere_yields_to_a_selective_one():

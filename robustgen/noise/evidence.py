@@ -1,0 +1,118 @@
+"""What labels alone say of their noise, given out-of-sample predictions of them, shaped ``(n_classes, n)``.
+
+Overlap between classes fades as predictions get surer, and runs both ways. Noise does not fade, and may run one way.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.special import expit, logsumexp, softmax, xlog1py, xlogy
+
+BANDS = (0.2, 0.25, 0.45)  # The least likely fifth of all (row, class) pairs, and a fifth that are a little likelier.
+SLOPE, SLOPE_SPREAD = 1.6, 0.4  # With right labels, their log-odds differ by about this, give or take this log-factor,
+WEAK, FAINT = 0.35, 0.1  # except in this share of tables that explain next to nothing, where any lesser one is natural.
+STEPPED = 0.01  # The same share of the other tables.
+CLEAN = 0.65  # The prior chance that there is no floor.
+HEART = 0.5  # The surer share of a class's region, in which overlap has mostly faded.
+ONE_WAY, ONE_WAY_SHARE = 1.5, 0.1  # Overlap may leave this many standard errors, or this share, of them one-way.
+FLAT = 1.5  # Standard errors by which it may differ from the rest by chance.
+MIN_REGION = 20  # With fewer rows, a region's labels say too little.
+
+_SLOPES, _LEVELS = np.geomspace(0.05, 10, 20), np.linspace(-12, 1, 105)[:, None]
+_USUAL, _LESSER = softmax(-np.square(np.log(_SLOPES / SLOPE) / SLOPE_SPREAD) / 2), (_SLOPES < 1) * np.sqrt(_SLOPES)
+_LEVEL_PRIOR = -np.maximum(-4 - _LEVELS, 0) / 2  # All log-odds below -4 are near certainty, and count as two nats.
+
+
+@dataclass(frozen=True)
+class Plateau:
+    """The log-`odds` that there is a floor under a rate; and, if there is, the mean and spread of its height."""
+
+    odds: float
+    height: float
+    spread: float
+
+
+def plateau(
+    low: np.ndarray, high: np.ndarray, k: float, most: float, clean: float = CLEAN, weak: float = WEAK
+) -> Plateau:
+    """Weigh every floor up to `most` that two bands of events allow, where ``rate = floor + (1 − k·floor)·natural``.
+
+    A band's natural rate may be anything, but that of the `high` one should lie above the other's by about `SLOPE`.
+    """
+    ceiling = min((low.sum() + 3 * np.sqrt(low.sum()) + 3) / max(len(low), 1), most)
+    floors = np.linspace(0, ceiling, 30)
+
+    def fit(band: np.ndarray, odds: np.ndarray) -> np.ndarray:
+        rate = floors[:, None, None] + (1 - k * floors[:, None, None]) * expit(odds)
+        return xlogy(band.sum(), rate) + xlog1py(len(band) - band.sum(), -rate)
+
+    shapes = np.log((1 - weak) * _USUAL + weak * _LESSER / _LESSER.sum() + 1e-30) + _LEVEL_PRIOR
+    evidence = logsumexp(fit(low, _LEVELS - _SLOPES) + fit(high, _LEVELS) + shapes, (1, 2))
+    odds = logsumexp(evidence[1:]) - evidence[0] + np.log((1 - clean) / clean * floors[1] / most)
+    weights = softmax(evidence[1:])
+    height = weights @ floors[1:]
+    return Plateau(odds, height, np.sqrt(weights @ np.square(floors[1:] - height)))
+
+
+def even_noise(predicted: np.ndarray, given: np.ndarray) -> Plateau:
+    """The floor that every label has, even where it is least expected."""
+    (k, n), named = predicted.shape, np.arange(len(predicted))[:, None] == given
+    explained = predicted.var(1).sum() / (1 - np.square(predicted.mean(1)).sum() + 1e-9)
+    weak = STEPPED + WEAK * np.exp(-explained / FAINT)
+    low, _, high, _ = np.split(named.ravel()[predicted.ravel().argsort()], np.int_(np.multiply(BANDS, k * n)))
+    floor = plateau(low, high, k, 0.9 / k, weak=weak)
+    if k == 2:
+        return floor
+    # With many classes those bands hold few of the mistakes. The surest rows hold more, and measure the height better.
+    disputed = (predicted.argmax(0) != given)[np.argsort(-predicted.max(0))]
+    low, _, high, _ = np.split(disputed, np.int_(np.multiply(BANDS, 2 * n)))
+    by_rows = plateau(low, high, k / (k - 1), 0.9 * (k - 1) / k, weak=weak).height / (k - 1)
+    return replace(floor, height=float(np.clip(by_rows, floor.height, floor.height + 2 * floor.spread)))
+
+
+def missed_share(predicted: np.ndarray, named: np.ndarray) -> Plateau:
+    """The share of a class that goes under other labels, from the `predicted` chance that a row is `named` as it.
+
+    Whoever vouches for one class alone has doubts about the rest, so here noise is the likelier case.
+    """
+    low, high, _ = np.split(~named[np.argsort(-predicted)], np.int_(named.sum() * np.array([0.6, 1.4])))
+    return plateau(low, high, 1, 0.97, 1 - CLEAN, STEPPED)
+
+
+@dataclass(frozen=True)
+class Hearts:
+    """The labels (columns) that the rows predicted as each class get: in the heart of that region, and in all of it."""
+
+    counts: np.ndarray
+    everywhere: np.ndarray
+
+    @classmethod
+    def of(cls, predicted: np.ndarray, given: np.ndarray) -> Self:
+        (k, n), regions = predicted.shape, predicted.argmax(0)
+        second, best = np.partition(predicted, k - 2, axis=0)[-2:]
+        order, sizes = np.lexsort([second - best, regions]), np.bincount(regions, minlength=k)
+        heart = order[np.arange(n) - (sizes.cumsum() - sizes)[regions[order]] < HEART * sizes[regions[order]]]
+        cells = regions * k + given
+        counts, everywhere = (np.bincount(each, minlength=k * k).reshape(k, k) for each in (cells[heart], cells))
+        # Where the rest of a region is no worse than its heart, all of it counts.
+        rest = everywhere - counts
+        (right, size), (more_right, more) = ((each.diagonal(), each.sum(1).clip(1)) for each in (counts, rest))
+        share = everywhere.diagonal() / sizes.clip(1)
+        flat = right / size - more_right / more < FLAT * np.sqrt(share * (1 - share) * (1 / size + 1 / more))
+        counts = np.where(flat[:, None], everywhere, counts)
+        # A class says something of its noise only if it has a region of its own, in which its label leads.
+        usable = (sizes >= MIN_REGION) & (counts.argmax(1) == np.arange(k))
+        return cls(counts * usable[:, None], everywhere)
+
+    @property
+    def mistakes(self) -> np.ndarray:
+        return self.counts - np.diag(self.counts.diagonal())
+
+    def one_way(self) -> float:
+        """The log-odds of noise, from the mistakes in the hearts that the flow back cannot match."""
+        sizes, hearts = self.everywhere.sum(1), self.counts.sum(1, keepdims=True)
+        back = hearts * self.everywhere.T / np.minimum.outer(sizes, sizes).clip(1)
+        excess = (self.mistakes - back - np.sqrt(self.mistakes + back) - 1).clip(0) * (hearts.T > 0)
+        mistakes = max(self.mistakes.sum(), 1)
+        return 3 * min(excess.sum() / np.sqrt(mistakes) - ONE_WAY, 10 * (excess.sum() / mistakes - ONE_WAY_SHARE))
