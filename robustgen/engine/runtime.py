@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -45,6 +45,13 @@ def has_bfloat16(device: torch.device) -> bool:
         with torch.cuda.device(device):
             return torch.cuda.is_bf16_supported(including_emulation=False)
     return any(torch.cpu.get_capabilities().get(name, False) for name in ("avx512_bf16", "amx_bf16"))
+
+
+@runtime_checkable
+class Movable(Protocol):
+    """Rows that go to a device whole: a tensor, or images that stay bytes until a batch is read."""
+
+    def to(self, device: torch.device) -> Rows: ...
 
 
 class Runtime:
@@ -115,7 +122,7 @@ class Runtime:
         """`rows`, to be read as tensors on the device. They move there if `holds` says that they fit."""
         if not self.holds(rows):
             return Mapped(Selected(rows, torch.arange(len(rows))), lambda x: x.to(self.device))
-        if hasattr(rows, "to"):  # A tensor, or images that stay bytes until a batch is read.
+        if isinstance(rows, Movable):
             return rows.to(self.device)
         return torch.cat([x.to(self.device) for x in chunks(rows)])
 

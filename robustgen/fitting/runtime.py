@@ -4,13 +4,14 @@ import hashlib
 import os
 import re
 import sys
-from typing import Any
 
 import numpy as np
 import torch
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
 import robustgen
+from robustgen.core.model import Rows
 from robustgen.core.processes import world
 from robustgen.engine import Runtime
 
@@ -18,7 +19,7 @@ _NO_EFFECT = ("checkpoint", "verbose", "device")  # The runtime adds the kind of
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")  # In the repr of a function, and different in every process.
 
 
-def runtime_for(estimator: Any, *data: Any) -> Runtime:
+def runtime_for(estimator: BaseEstimator, *data: Rows | np.ndarray | None) -> Runtime:
     """The runtime for fitting `estimator` on `data`: encoded rows, tensors, numeric arrays or None."""
     seed = int(check_random_state(estimator.random_state).randint(2**31))
     needs_key = estimator.checkpoint is not None or world()[1] > 1 or "WORLD_SIZE" in os.environ
@@ -26,7 +27,7 @@ def runtime_for(estimator: Any, *data: Any) -> Runtime:
     return Runtime(seed, estimator.device, estimator.max_time, estimator.checkpoint, key, estimator.verbose)
 
 
-def _key(estimator: Any, data: tuple[Any, ...]) -> str:
+def _key(estimator: BaseEstimator, data: tuple[Rows | np.ndarray | None, ...]) -> str:
     """A digest of the settings and the data; of data read in batches, 100,000 evenly spaced rows.
 
     It knows a factory or a transform only by name. The engine's `Checkpoint` tells them apart by what they do.

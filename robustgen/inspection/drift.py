@@ -98,10 +98,10 @@ def _principal(points: np.ndarray, n_axes: int) -> np.ndarray:
 def _joint(points: np.ndarray, is_test: np.ndarray, rng: np.random.Generator) -> tuple[float, bool]:
     """The discrepancy, and whether it stands out among those of random splits: a permutation test, which is exact."""
     rows = np.column_stack([_principal(points, JOINT_AXES).clip(-BOUND, BOUND), np.ones(len(points))])
-    found, as_large = discrepancy(rows[~is_test], rows[is_test]), 1
+    found, as_large = float(discrepancy(rows[~is_test], rows[is_test])), 1
     for _ in range(SHUFFLES):
         split = rng.permutation(is_test)
-        as_large += discrepancy(rows[~split], rows[split]) >= found - 1e-9
+        as_large += float(discrepancy(rows[~split], rows[split])) >= found - 1e-9
         if as_large > LEVEL / 2 * (SHUFFLES + 1):
             return found, False
     return found, True
