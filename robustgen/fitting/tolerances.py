@@ -76,9 +76,8 @@ class Box:
         if names := [encoder.names[j] for j in coded if j in self._columns]:
             raise ValueError(f"This model reads {names[0]!r} as a code. Pass tolerances to it and fit it again.")
         raw, corners = encoder.raw_numbers(X, np.arange(len(x))), (x.clone(), x.clone())
-        missing, moving = np.isnan(raw), ~np.isnan(raw) & (self.amounts > 0)
-        missing[:, encoder.gaps] = False
-        filled = missing & moving.any(1, keepdims=True)  # Such a cell follows those that move.
+        filled, moving = np.isnan(raw), ~np.isnan(raw) & (self.amounts > 0)
+        filled[:, encoder.gaps] = False  # Any other missing cell follows those that move, and is guessed at.
         for side, corner in zip((-1, 1), corners, strict=True):
             ends = torch.from_numpy(encoder.scaler.transform(raw + side * self.amounts))
             ends[torch.from_numpy(filled)] = side * FILLED

@@ -26,7 +26,8 @@ TINY = 1e-20
 class Mover(nn.Module):
     """Moves each row by the radius along C's gradient, and learns to correct that direction and length.
 
-    The corrections start at zero, so an untrained mover plays the best response to a linearised C.
+    The corrections start at zero, so an untrained mover plays the best response to a linearised C. The gradient is
+    taken at a random probe within the radius, since C could learn to be flat at the rows themselves.
 
     Parameters
     ----------
@@ -53,24 +54,26 @@ class Mover(nn.Module):
         self, x: Tensor, labels: Tensor, losses: Losses, radius: float, label_cost: float, rng: Random
     ) -> tuple[Tensor, Tensor]:
         """The moved rows and labels. Their mean cost is near `radius`, and the ball's `project` holds it there."""
-        probe = x if self.bounded else x + FAR * rng.normal(*x.shape)
-        slope = _gradient(lambda rows: losses(rows, labels), probe)
+        offset = _along(rng.uniform(len(x)), x) * _unit(rng.normal(*x.shape))
+        probe = x + (radius * offset if self.bounded else FAR * _unit(offset))
+        at_probe, slope = _gradient(lambda rows: losses(rows, labels), probe)
         steepness, uphill = slope.flatten(1).norm(dim=1), _unit(slope)
         turn, spending = self.corrections(x, labels, uphill, steepness)
         direction = _unit(uphill + turn)
         lengths = radius * LONGEST * (spending[:, 0] - math.log(LONGEST - 1)).sigmoid()
         if self.flips:
-            prices = _gradient(lambda soft: losses(x, soft), labels)
+            prices = _gradient(lambda soft: losses(x, soft), labels)[1]
             highest, worst = prices.max(1, keepdim=True)
             worth = (highest[:, 0] - (prices * labels).sum(1)) / label_cost
             on_labels = (spending[:, 1] + 2 * (worth.clamp_min(TINY) / (steepness.mean() + TINY)).log()).sigmoid()
             mass, lengths = (lengths * on_labels / label_cost).clamp_max(1), lengths * (1 - on_labels)
             labels = labels.lerp(torch.zeros_like(labels).scatter(1, worst, 1.0), mass[:, None])
-        if not self.bounded:
-            with torch.no_grad():
-                gains = losses(x + lengths.sum() * direction, labels) - losses(x, labels)
-            lengths = lengths.sum() * (torch.arange(len(x), device=x.device) == gains.argmax())
-        return torch.addcmul(x, direction, _along(lengths, x)), labels
+        if self.bounded:
+            return _worse(x + direction * _along(lengths, x), probe, at_probe, labels, losses), labels
+        with torch.no_grad():
+            gains = losses(x + lengths.sum() * direction, labels) - losses(x, labels)
+        lengths = lengths.sum() * (torch.arange(len(x), device=x.device) == gains.argmax())
+        return x + direction * _along(lengths, x), labels
 
     def effort(self) -> Tensor | float:
         """The share of the projected move that G makes. Within the projection, shorter moves would have no gradient."""
@@ -123,18 +126,29 @@ class BoxMover(Mover):
     def forward(
         self, x: Tensor, labels: Tensor, losses: Losses, radius: float, label_cost: float, rng: Random
     ) -> tuple[Tensor, Tensor]:
-        slope, (low, high) = _gradient(lambda rows: losses(rows, labels), x), self.corners(x)
+        low, high = self.corners(x)
+        probe = low.lerp(high, rng.uniform(*x.shape))
+        at_probe, slope = _gradient(lambda rows: losses(rows, labels), probe)
         steepness, uphill = slope.norm(dim=1), _unit(slope * (high - low))
         turn, _ = self.corrections(x, labels, uphill, steepness)
         # The value is a corner's, while the gradient is that of a soft choice between the two.
         leaning = (uphill + turn).tanh()
-        return low.lerp(high, (leaning > 0) + (leaning - leaning.detach()) / 2), labels
+        corner = low.lerp(high, (leaning > 0) + (leaning - leaning.detach()) / 2)
+        return _worse(corner, probe, at_probe, labels, losses), labels
 
 
-def _gradient(losses: Callable[[Tensor], Tensor], at: Tensor) -> Tensor:
+def _gradient(losses: Callable[[Tensor], Tensor], at: Tensor) -> tuple[Tensor, Tensor]:
+    """The `losses`, and their gradient."""
     with torch.enable_grad():
-        at = at.detach().requires_grad_()
-        return torch.autograd.grad(losses(at).sum(), at, materialize_grads=True)[0]
+        values = losses(at := at.detach().requires_grad_())
+        return values.detach(), torch.autograd.grad(values.sum(), at, materialize_grads=True)[0]
+
+
+def _worse(moved: Tensor, probe: Tensor, at_probe: Tensor, labels: Tensor, losses: Losses) -> Tensor:
+    """Keep the probe where the move helps C. Otherwise C learns to read each row's label from how it was moved."""
+    with torch.no_grad():
+        helped = losses(moved, labels) < at_probe
+    return torch.where(_along(helped, moved), probe, moved)
 
 
 def _unit(rows: Tensor) -> Tensor:

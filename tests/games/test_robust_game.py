@@ -13,8 +13,10 @@ from robustgen import RobustClassifier, RobustLogisticRegression, WassersteinBal
 from robustgen.core.game import Sample
 from robustgen.core.random import Random
 from robustgen.distances import JensenShannon, Wasserstein
-from robustgen.games.robust import RobustGame
+from robustgen.games.damage import Damage
+from robustgen.games.robust import RobustGame, generate
 from robustgen.networks.classifiers import Committee
+from robustgen.networks.movers import Mover
 
 
 class Formula(nn.Module):
@@ -77,17 +79,31 @@ def test_theorem_1_with_the_conditional_entropy_restored():
     )
 
 
-def test_theorem_5_at_the_optimal_discriminator():
-    p, q = np.array([0.3, 0.2, 0.2, 0.3]), Q.ravel()
+def test_theorem_5_at_the_discriminator_that_the_games_own_loss_leads_to():
+    p, q, real, fake = np.array([0.3, 0.2, 0.2, 0.3]), Q.ravel(), atoms([3, 2, 2, 3]), atoms([4, 1, 1, 4])
 
-    class Optimal(nn.Module):
+    class Table(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.logits = nn.Parameter(torch.zeros(4))
+
         def forward(self, x, labels):
-            return torch.tensor(np.log(p / q))[(2 * x[:, 0] + labels[:, 1]).long(), None]
+            return self.logits[(2 * x[:, 0] + labels[:, 1]).long(), None]
 
-    game, fake = game_of(table_classifier(), None, JensenShannon(Optimal()), 2.0), atoms([4, 1, 1, 4])
-    value = 2 * game.distance(atoms([3, 2, 2, 3]), fake) - math.log(4) - game.risk(*fake) / game.multiplier
+    # The generator keeps the labels of its batch, so the real atoms are put in the order of the generated ones.
+    fake, real = (Sample(*(each[s.labels[:, 1].argsort(stable=True)] for each in s)) for s in (fake, real))
+    game = game_of(table_classifier(), Formula(0.0, lambda _, noise: fake.x), JensenShannon(Table()), 2.0)
+    critic = game.players()["critic"]
+    for _ in range(100):
+        (slope,) = torch.autograd.grad(critic.loss(real, Random(0)), critic.module.critic.logits)
+        critic.module.critic.logits.data -= 10 * slope
+    np.testing.assert_allclose(critic.module.critic.logits.detach().sigmoid(), p / (p + q), atol=1e-5)  # Theorem 4.
+
+    losses = {name: player.loss(real, Random(0)).item() for name, player in game.players().items()}
     js = (rel_entr(p, (p + q) / 2) + rel_entr(q, (p + q) / 2)).sum() / 2
-    assert value.item() == pytest.approx(-math.log(4) + 2 * js - (KL + CONDITIONAL_ENTROPY) / 2, abs=1e-6)
+    assert (losses["critic"], losses["classifier"]) == pytest.approx((-js, KL + CONDITIONAL_ENTROPY), abs=1e-6)
+    # G takes the non-saturating form, -E ln D, of the term that the theorem has.
+    assert losses["generator"] == pytest.approx(-2 * q @ np.log(p / (p + q)) - KL - CONDITIONAL_ENTROPY, abs=1e-5)
 
 
 def loss_gap(model, X, y):
@@ -106,7 +122,7 @@ def overlapping():
 
 @pytest.mark.parametrize("distance", ["transport", "wasserstein"])
 def test_the_generator_raises_the_loss_and_less_so_as_the_multiplier_grows(overlapping, distance):
-    options = {"radius": 0.4, "distance": distance, "rectify": False, "mixup": False, "steps": 400}
+    options = {"radius": 0.4, "distance": distance, "rectify": False, "mixup": False, "steps": 250}
     weak, strong = (
         loss_gap(RobustClassifier(multiplier=m, **options).fit(*overlapping), *overlapping) for m in (0.01, 30)
     )
@@ -117,7 +133,7 @@ def test_the_generator_raises_the_loss_and_less_so_as_the_multiplier_grows(overl
 @pytest.mark.parametrize("label_cost", [math.inf, 0.5])
 def test_moved_rows_stay_in_the_ball_by_exact_transport(overlapping, distance, label_cost):
     X, y = overlapping
-    model = RobustClassifier(0.2, label_cost, distance, multiplier=0.01, steps=80).fit(X, y)
+    model = RobustClassifier(0.2, label_cost, distance, multiplier=0.01, steps=40).fit(X, y)
     X_worst, y_worst = model.sample(len(X), X, y)
     moved = model.ball_.distance(model.encode(X), y, model.encode(X_worst), y_worst)
     assert 0.02 < moved <= (0.2001 if label_cost == math.inf else 0.23)  # Flips are drawn, so their cost varies.
@@ -125,13 +141,74 @@ def test_moved_rows_stay_in_the_ball_by_exact_transport(overlapping, distance, l
     assert ("critic" in model.history_[-1]) == (distance != "transport")
 
 
-def test_with_a_linear_classifier_the_game_nears_the_exact_robust_optimum(overlapping):
-    X, y = overlapping
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_with_a_linear_classifier_the_game_nears_the_exact_robust_optimum(n_classes):
+    X, y = make_classification(500, 6, n_informative=4, n_classes=n_classes, n_clusters_per_class=1, random_state=1)
     model = RobustClassifier(
-        0.05, math.inf, rectify=False, mixup=False, classifier=lambda shape, k: nn.Linear(*shape, k), steps=1500
+        0.05, math.inf, rectify=False, mixup=False, classifier=lambda shape, k: nn.Linear(*shape, k), steps=250
     ).fit(X, y)
     best = RobustLogisticRegression(0.05, math.inf).fit(model.encode(X).numpy(), y).worst_case_loss_
-    assert best - 1e-4 <= model.ball_.worst_case_loss(model, X, y).value <= 1.05 * best
+    assert best - 1e-4 <= model.ball_.worst_case_loss(model, X, y).value <= 1.02 * best
+
+
+def test_the_radius_of_a_fit_trains_the_same_way_when_passed_back(overlapping):
+    first = RobustClassifier(steps=30).fit(*overlapping)
+    second = RobustClassifier(first.ball_.radius, steps=30).fit(*overlapping)
+    assert (first.predict_proba(overlapping[0]) == second.predict_proba(overlapping[0])).all()
+
+
+@pytest.mark.parametrize("shape", [(5,), (2, 5, 7)])
+def test_an_untrained_mover_plays_the_best_response_to_a_linear_loss(shape):
+    rng = Random(0)
+    x, slopes, labels = rng.normal(8, *shape), rng.normal(8, *shape), torch.eye(2).repeat(4, 1)
+    worst = generate(
+        Mover(shape, 2), WassersteinBall(0.3), Sample(x, labels), rng, lambda x, _: (x * slopes).flatten(1).sum(1)
+    )
+    torch.testing.assert_close((worst.x - x).flatten(1), 0.3 * nn.functional.normalize(slopes.flatten(1)))
+
+
+def test_a_mover_learns_to_beat_the_best_response():
+    """Ripples make the gradient a poor guide to the loss, which on the whole rises along the second axis."""
+    network = Formula(0.0, lambda _, x: torch.stack([0 * x[:, 0], 2 * x[:, 1] + (100 * x[:, 0]).sin() / 20], 1))
+    game = game_of(network, Mover((2,), 2), None, 0.0)
+    player, batch = game.players()["generator"], Sample(torch.zeros(256, 2), torch.eye(2)[[0] * 256])
+    optimiser, before = torch.optim.Adam(player.module.parameters(), 0.01), game.classifier_loss(batch, Random(0))
+    for _ in range(30):
+        optimiser.zero_grad()
+        player.loss(batch, Random(0)).backward()
+        optimiser.step()
+        player.constrain()
+    assert game.classifier_loss(batch, Random(0)) > 1.1 * before
+
+
+@pytest.mark.parametrize(("quarters", "n"), [(1, 32), (3, 32), (4, 32), (1, 37), (2, 4)])
+def test_the_radius_is_spent_on_the_same_share_of_each_members_rows(quarters, n):
+    seen = []
+    members = [Formula(1.0, lambda w, x: seen.append(x) or torch.cat([0 * x, w * x], 1)) for _ in range(2)]
+    game = RobustGame(Committee(members, 2), Mover((1,), 2), None, WassersteinBall(0.3), 0.0, quarters=quarters)
+    game.classifier_loss(Sample(torch.zeros(n - n % 2, 1), torch.eye(2)[[0] * (n - n % 2)]), Random(0))
+    for moved in seen[-2:]:
+        assert 0.26 < moved.mean() <= 0.3 + 1e-6
+        assert n != 32 or (moved > 0).float().mean() == quarters / 4
+
+
+def test_damage_falls_on_the_stated_shares_of_rows_and_cells():
+    x = torch.arange(4000.0)[:, None].repeat(1, 40)
+    change = Damage(0.2, 0.5, 0.3, torch.tensor([0.0] + [0.1] * 39))(x, Random(0)) - x
+    jittered = (change != change.round()).any(1)
+    stale = change.any(1) & ~jittered
+    assert (stale.float().mean(), jittered.float().mean()) == pytest.approx((0.2, 0.3), abs=0.03)
+    assert change[stale].abs().mean() == pytest.approx(0.5, abs=0.03)  # Each donor is a neighbour, 1 away.
+    assert change[jittered, 1:].std() == pytest.approx(0.1, rel=0.05) and not change[jittered, 0].any()
+
+
+def test_a_missing_cell_is_not_taken_for_a_typical_one():
+    X = np.random.default_rng(0).normal(size=(1000, 3))
+    X[:, 2] = X[:, 1] + 0.1 * X[:, 2]
+    model = RobustClassifier(steps=120).fit(X, (np.abs(X[:, 0]) < 0.67) + 2 * (X[:, 1] > 0.5))
+    typical, decisive, redundant = model.predict_proba([[0, -1, -1], [np.nan, -1, -1], [0, np.nan, 1.5]])
+    assert typical[1] > 0.9 and redundant[3] > 0.9
+    assert decisive[:2] == pytest.approx([0.5, 0.5], abs=0.2)
 
 
 @pytest.mark.parametrize("distance", ["wasserstein", "js"])
