@@ -118,3 +118,13 @@ def test_no_table_within_tolerance_is_worse_than_the_certificate():
     gapped = held.assign(debt=np.nan)
     assert WassersteinBall(0.01).worst_case_error(model, gapped, y).status == "estimate"
     assert model.ball_.worst_case_error(model, gapped, y).value >= 1 - model.score(gapped, y)
+
+
+def test_training_rows_are_recognised_beside_scores_that_come_from_their_labels():
+    rng = np.random.default_rng(0)
+    level = rng.integers(300, size=3000)
+    table, y = pd.DataFrame({"shop": [f"s{n}" for n in level], "x": rng.normal(size=3000)}), level % 2
+    model = RobustClassifier(steps=5).fit(table[:2500], y[:2500])
+    assert model.scorers_ and bounds.certify(model, table[2500:], y[2500:]).status != "estimate"
+    with pytest.raises(ValueError, match="training data"):
+        bounds.certify(model, table[:500], y[:500])
