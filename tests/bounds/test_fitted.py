@@ -128,3 +128,14 @@ def test_training_rows_are_recognised_beside_scores_that_come_from_their_labels(
     assert model.scorers_ and bounds.certify(model, table[2500:], y[2500:]).status != "estimate"
     with pytest.raises(ValueError, match="training data"):
         bounds.certify(model, table[:500], y[:500])
+
+
+def test_a_model_of_tags_gets_a_bound_but_no_worst_case():
+    rows = np.random.default_rng(0).normal(size=(600, 3))
+    tags = [np.array(list("abc"))[row > 0].tolist() for row in rows]
+    model = RobustClassifier(steps=20).fit(rows[:300], tags[:300])
+    bound = bounds.certify(model, rows[300:], [*tags[300:-1], None])
+    assert bound.observed == approx(np.mean(model.predict(rows[300:-1]) != (rows[300:-1] > 0)))
+    assert bound.observed < bound.value < bound.observed + 0.04 and bound.status == "certificate"
+    with pytest.raises(TypeError, match="one class a row"):
+        WassersteinBall(0.1).worst_case_error(model, rows[300:], tags[300:])
