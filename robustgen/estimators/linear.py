@@ -7,13 +7,15 @@ import numpy as np
 from scipy import sparse, special
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_array, check_consistent_length, check_scalar
+from sklearn.utils import Tags, check_array, check_consistent_length, check_scalar
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
+from torch import Tensor
 
 from robustgen.ball import WassersteinBall
 from robustgen.ball.logistic import fit_logistic
 from robustgen.ball.models import GIVEN_SPACE
+from robustgen.core.arrays import as_array
 from robustgen.core.fingerprint import Fingerprint
 from robustgen.core.stored import storable
 from robustgen.io.models import Saveable
@@ -72,6 +74,7 @@ class RobustLogisticRegression(Saveable, ClassifierMixin, BaseEstimator):
         ball = WassersteinBall(self.radius, self.label_cost, GIVEN_SPACE)
         check_scalar(self.tol, "tol", (int, float), min_val=0, include_boundaries="neither")
         check_scalar(self.max_iter, "max_iter", (int, np.integer), min_val=1)
+        X, y, sample_weight = map(_on_host, (X, y, sample_weight))
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=[np.float64, np.float32])
         check_classification_targets(y)
         weights = np.ones(len(y))
@@ -97,7 +100,7 @@ class RobustLogisticRegression(Saveable, ClassifierMixin, BaseEstimator):
     def encode(self, X: Any) -> np.ndarray | sparse.csr_array:
         """`X`, validated. This model measures its radius in the features as given."""
         check_is_fitted(self, "coef_")
-        return validate_data(self, X, accept_sparse="csr", dtype=[np.float64, np.float32], reset=False)
+        return validate_data(self, _on_host(X), accept_sparse="csr", dtype=[np.float64, np.float32], reset=False)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The logits, ``(n_rows, n_classes)``; for two classes the log-odds of the second, ``(n_rows,)``."""
@@ -114,7 +117,12 @@ class RobustLogisticRegression(Saveable, ClassifierMixin, BaseEstimator):
         logits = self.decision_function(X)
         return self.classes_[(logits > 0).astype(int) if logits.ndim == 1 else logits.argmax(1)]
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+def _on_host(values: Any) -> Any:
+    """scikit-learn's checks cannot read a tensor that has a gradient or is on a GPU."""
+    return as_array(values) if isinstance(values, Tensor) else values

@@ -5,6 +5,7 @@ from itertools import combinations
 import cvxpy as cp
 import numpy as np
 import pytest
+import torch
 from pytest import approx
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
@@ -103,3 +104,10 @@ def test_scikit_learn_contract(estimator, check):
 
 def test_column_names():
     check_dataframe_column_names_consistency("RobustLogisticRegression", RobustLogisticRegression())
+
+
+def test_tensors_that_numpy_cannot_read_are_taken():
+    X, y = torch.tensor([[2.0], [1.0], [-1.0], [0.5]], requires_grad=True), torch.tensor([1, 1, 0, 0])
+    model = RobustLogisticRegression().fit(X, y, sample_weight=torch.ones(4, requires_grad=True))
+    expected = RobustLogisticRegression().fit(X.tolist(), y.tolist()).predict_proba(X.tolist())
+    np.testing.assert_allclose(model.predict_proba(X), expected)
