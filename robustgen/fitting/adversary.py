@@ -96,7 +96,8 @@ class Adversary:
             distance=_distance(recipe, shape, n_outputs, survey.examples.form == "image"),
             paces=paces,
             quarters=quarters,
-            damaging=free and survey.examples.form == "table",
+            # A number is read off its features finely, so damage cost regression a tenth of its accuracy.
+            damaging=free and survey.examples.form == "table" and self.task.kind != "numbers",
         )
 
     def _conditional(self) -> Self:

@@ -14,6 +14,7 @@ from robustgen.data.filling import guesses
 from robustgen.networks.classifiers import two_valued
 
 MIN_FOR_MEAN = 10  # A mean of fewer rows would give too much of them away in a model file.
+GAP = 1.25  # A row this many times as far out as the one before it is no longer part of a tail.
 
 
 @storable("geometry", "scales near apart means fence")
@@ -52,8 +53,7 @@ class Geometry:
         near = float(distances.masked_fill(distances < 1e-2 * apart, torch.inf).amin(1).clamp_max(apart).mean())
         classes = np.flatnonzero(np.bincount(given + 1)[1:] >= MIN_FOR_MEAN)
         means = torch.stack([flat.mean(0), *(flat[torch.from_numpy(given == k)].mean(0) for k in classes)])
-        typical, upper = torch.cdist(flat, means).amin(1).quantile(torch.tensor([0.5, 0.8])).tolist()
-        return cls(scales, near, apart, means, max(2.5 * typical, typical + 6 * (upper - typical), apart))
+        return cls(scales, near, apart, means, _fence(torch.cdist(flat, means).amin(1).numpy(), apart))
 
     def stretch(self, rows: Rows) -> Rows:
         """Encoded `rows` in the space of the ball."""
@@ -73,3 +73,11 @@ class Geometry:
     def unfamiliar(self, rows: Rows) -> np.ndarray:
         """Which of the stretched `rows` are unlike every class."""
         return torch.cat([torch.cdist(x.flatten(1), self.means).amin(1) > self.fence for x in chunks(rows)]).numpy()
+
+
+def _fence(distances: np.ndarray, least: float) -> float:
+    """Far beyond most of the `distances`, and further on along any tail of them until it has a gap."""
+    typical, upper = np.quantile(distances, [0.5, 0.8])
+    ordered = np.sort(distances)
+    fences = np.maximum(GAP * ordered, max(2.5 * typical, typical + 6 * (upper - typical), least))
+    return float(fences[np.argmax(np.append(ordered[1:], np.inf) > fences)])

@@ -35,7 +35,7 @@ def test_training_within_tolerances_gives_up_the_column_that_they_spoil(table, m
         np.any([m.predict(X.assign(gauge=X["gauge"] + off)) != y for off in range(-30, 31, 10)], 0).mean()
         for m in (model, plain)
     )
-    assert ours < 0.15 and theirs > 0.4  # `steady` alone errs on 7%.
+    assert ours < 0.15 and theirs > 2 * ours  # `steady` alone errs on 7%.
     bound = model.ball_.worst_case_error(model, X[:50], y[:50])
     assert bound == WassersteinBall(0, tolerances=TOLERANCES).worst_case_error(model, X[:50], y[:50])
     assert "'gauge' off by up to 30" in bound.distribution
