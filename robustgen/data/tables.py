@@ -97,7 +97,7 @@ class TableEncoder(Encoder):
             if role == "category":
                 self.parts.append((j, Category(column_at(table, rows, j))))
             elif role == "text":
-                self.parts.append((j, Text(table.iloc[sample, j], backbone(), seed)))
+                self.parts.append((j, Text(table.iloc[sample, j], backbone(), seed, keep_width)))
             elif role == "date":
                 column = table.iloc[sample, j]
                 self.parts.append((j, Date(schema.read(j, column), getattr(column.dtype, "tz", None) is not None)))
@@ -112,8 +112,8 @@ class TableEncoder(Encoder):
 
         texts = [part for _, part in self.parts if isinstance(part, Text)]
         others = len(self.numeric) + sum(part.width > 0 for _, part in self.parts) - len(texts)
-        for part in texts if others else []:  # A text's hundreds of columns must not drown the others.
-            part.weight = min(1.0, max(others, 16) / part.width) ** 0.5
+        for part in texts if others else []:
+            part.make_room(others)
         self.kind = "embedding" if texts and not others else "table"
         width = len(self.numeric) + len(self.gaps) + sum(part.width for _, part in self.parts)
         self.shape, self.reduction, self.filler = (max(width, 1),), None, None

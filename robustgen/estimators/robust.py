@@ -108,7 +108,7 @@ class RobustEstimator(Saveable, BaseEstimator):
         check_is_fitted(self)
         if self.estimator_ is not None:
             raise ValueError("Only a network can be exported, and this model has a scikit-learn classifier.")
-        write_onnx(path, self.encoder_, self.scorers_, self.geometry_.stretch, self.network_, self.task_)
+        write_onnx(path, self.encoder_, self.scorers_, self.geometry_.stretch, self.network_, self.task_, guessing=True)
 
     def _given(self, X: Any, y: Any, optional: bool = False) -> tuple[Any, Any]:
         """`X` and `y`, of which a folder or a Dataset holds both."""

@@ -302,11 +302,12 @@ def test_wide_dense_input_is_reduced_and_keeps_its_signal():
 def test_text_is_learnable_alone_and_in_a_table():
     texts, y = reviews()
     for X in [texts, pd.DataFrame({"review": texts, "noise": normal(400)[:, 0]})]:
-        encoder = fit_encoder(X[:300], backbone=None)
+        encoder = fit_encoder(X[:300], backbone=None, keep_width=True)
         Z = encoder.transform(X).numpy()
         assert LogisticRegression().fit(Z[:300], y[:300]).score(Z[300:], y[300:]) > 0.9
         with pytest.raises(ValueError, match="cannot be rebuilt"):
             encoder.inverse(torch.tensor(Z))
+    assert fit_encoder(X, backbone=None).shape == (5,)  # By default the rest of a table's text is left to the views.
 
 
 @storable("encoder-holder", "encoder_", optional="feature_names_in_")

@@ -79,6 +79,14 @@ def test_an_array_and_a_network_of_ones_own(tmp_path):
     assert prediction.dtype == bool and np.array_equal(prediction, model.predict(X))
 
 
+def test_tags(tmp_path):
+    X = np.random.default_rng(0).normal(size=(120, 3))
+    model = RobustClassifier(steps=10, random_state=0).fit(X, (X > 0).astype(int))
+    prediction, probabilities = serve(model, X, tmp_path)
+    assert_allclose(probabilities, model.predict_proba(X), atol=1e-5)
+    assert np.array_equal(prediction, model.predict(X))
+
+
 def test_a_regressor(tmp_path):
     X, _, size = shops(200)
     model = RobustRegressor(steps=20, random_state=0).fit(X, 1000 + size)

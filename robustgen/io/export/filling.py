@@ -1,8 +1,10 @@
 """A `Filler` as ONNX operations."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from robustgen.data.filling import SOLVING, Filler
+from robustgen.data.filling import GUESSES, SOLVING, Filler, guesses
 from robustgen.data.scaling import BOUND
 from robustgen.io.export.graph import Graph
 
@@ -33,3 +35,22 @@ def moments(graph: Graph, filler: Filler, rows: str, missing: str) -> tuple[str,
     apart = op("Sub", answers, mean)
     spread = op("Sqrt", over_parts(op("Add", op("Mul", apart, apart), 1 / diagonal)))
     return op("Clip", op("Add", rows, mean), -BOUND * one, BOUND * one), op("Min", spread, BOUND * one)
+
+
+def mean_over_guesses(
+    graph: Graph,
+    predict: Callable[[str], str],
+    rows: str,
+    unsure: str,
+    spread: str,
+    numbers: int,
+    width: int,
+    outputs: int,
+) -> str:
+    """Predict `rows`; for those at the positions `unsure`, the mean over guesses at their leading `numbers`."""
+    op = graph.op
+    offsets = op("Pad", op("Mul", guesses(numbers)[:, None], spread), [0, 0, 0, 0, 0, width - numbers])
+    tried = op("Reshape", op("Add", op("GatherND", rows, unsure), offsets), [-1, width])
+    found, n = predict(op("Concat", rows, tried, axis=0)), op("Shape", rows, end=1)  # The network is stored once.
+    each = op("Reshape", op("Slice", found, n, op("Shape", found, end=1)), [GUESSES, -1, outputs])
+    return op("ScatterND", op("Slice", found, [0], n), unsure, op("ReduceMean", each, [0], keepdims=0))
