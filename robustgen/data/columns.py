@@ -40,6 +40,8 @@ class Category:
         cells = {level_key(cell): cell for cell in found.index.tolist()}
         self.codes = {key: code for code, key in enumerate(sorted(common))}
         self.levels = [cells[key] if isinstance(cells[key], int | float) else key for key in self.codes]
+        # The file reader drops outer spaces and pandas keeps them, and either may be the source of new rows.
+        self.codes = {key.strip(): code for key, code in self.codes.items() if key.strip()} | self.codes
         rare, missing = sum(common.values()) < present, present < len(column)
         # A state that training never showed gets no indicator, whose weights would be untrained: it is all zeros.
         self.width = len(common) + rare + missing

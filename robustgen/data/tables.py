@@ -174,7 +174,7 @@ class TableEncoder(Encoder):
                 continue
             column = column_at(table, rows, j).dropna()
             if roles[j] == "category" or column.duplicated(keep=False).mean() > 0.5:
-                found[j] = levels = Levels.of_category(column, len(categories[j].codes) if j in categories else 0)
+                found[j] = levels = Levels.of_category(column, len(categories[j].levels) if j in categories else 0)
                 if levels and roles[j] != "text":
                     self.schema.assign(j, "category", f"category with {len(levels):,} levels")
                 elif levels and np.mean([len(key) for key in levels.keys]) > NAME_LENGTH:

@@ -231,6 +231,11 @@ def test_half_an_emoji_is_no_obstacle():
     assert len(encode([f"so very good {n} \ud83d" for n in range(80)])) == 80
 
 
+def test_a_level_is_known_without_its_outer_spaces():
+    encoder = fit_encoder(pd.DataFrame({"c": [" a", " b"] * 5}))
+    assert encoder.transform(pd.DataFrame({"c": ["b", " b", "a"]})).tolist() == [[0, 1], [0, 1], [1, 0]]
+
+
 def test_levels_are_capped():
     assert fit_encoder(pd.DataFrame({"zip": [f"z{i % 500}" for i in range(5000)]})).shape == (101,)
 
