@@ -57,7 +57,7 @@ class Centre(nn.Module):
         if self.rounds < bisect(self.due, progress.done):
             self.update(progress.averaged["classifier"])  # type: ignore[arg-type]
 
-    def update(self, classifier: Members) -> Verdict:
+    def update(self, classifier: Members, last: bool = False) -> Verdict:
         """Pool the members' out-of-sample predictions with the views', and move the targets toward the lesson."""
         outputs = torch.empty(self.targets.shape)
         for fold in self.folds.unique().tolist():
@@ -75,7 +75,8 @@ class Centre(nn.Module):
                 first, self.survey.examples, self._views(predicted), self.runtime.seed_for("noise")
             )
         if self.rectify and verdict.informative:
-            self.targets.lerp_(torch.from_numpy(verdict.lesson).to(self.runtime.device), 1.0 if fresh else BLEND)
+            lesson = torch.from_numpy(verdict.posterior if self.task.patient and not last else verdict.lesson)
+            self.targets.lerp_(lesson.to(self.runtime.device), 1.0 if fresh or self.task.patient else BLEND)
         self.rounds += 1
         return verdict
 

@@ -53,7 +53,7 @@ def fit(
 
     game = adversary.game(members)
     history = _play(RECTIFY, game, adversary, centre, centre.blind_weights(), [centre, *callbacks])
-    verdict = centre.update(members)
+    verdict = centre.update(members, last=True)
 
     served = members.first(recipe.survivors)
     game, review = adversary.game(served, verdict), Review(centre, verdict, recipe.reviews(len(examples)))

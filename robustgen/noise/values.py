@@ -17,7 +17,7 @@ BELLS, STRAY, WILD, CODE, SLIPS = 0, 1, 2, 3, slice(4, None)  # The causes, as l
 REACHES = (1.0, 2.0, 3.0)  # Each round trusts the ranks farther out, as the gross errors there have been set aside.
 WILD_SCALE = 3.0  # Where wild values are densest on the warped scale: ten quartile ranges from the median.
 EVIDENCE = 10.0  # Nats that a kind of slip must add to the likelihood.
-CLEAR, MIN_CLEAR = 0.9, 6  # Rows from elsewhere need this many clear strays on each side of the predictions.
+CLEAR, MIN_CLEAR = 0.85, 5  # Rows from elsewhere need this many clear strays on each side of the predictions.
 UNSEEN = 0.004  # Otherwise no higher rate is acted on.
 MAX_SWAPS = 0.55  # If most values ignore the features, the features are weak and the values are not wrong.
 CHECKS_PRIOR = 3.0  # How many checked strays the guess from the labels alone is worth.
@@ -102,6 +102,13 @@ class ValueNoise:
         lost = chances[STRAY] * blame + chances[WILD] + chances[CODE]
         return Causes(chances[BELLS] + chances[STRAY] * (1 - blame), chances[SLIPS], lost)
 
+    def refitted(self, guess: np.ndarray, evidence: Evidence) -> Self:
+        """The same noise, with the spread of the values around another `guess`."""
+        others = self.joint(self.likelihoods(guess, evidence.values), evidence)[WILD:].sum(0) / (1 - self.rates.sum())
+        cells = self.scale(self.scale.cells(evidence.values))
+        spread = self.spread.fitted(self.scored(guess), cells, others, ~evidence.wrong, evidence.weights)
+        return replace(self, spread=spread, blame=(self.blame * self.spread.strays / spread.strays).clip(max=1))
+
     def quantile(self, guess: np.ndarray, share: float) -> np.ndarray:
         """The value below which the true one lies with this chance."""
         scores = self.spread.quantile(self.scored(guess), share, self.spread.strays * (1 - self.blame))
@@ -178,9 +185,7 @@ def fit_noise(views: np.ndarray, errors: np.ndarray, signal: NormalScores, evide
         spread = noise.spread if noise else Spread.around(np.c_[scale(guess[:, 0]), errors], scale.middle(values))
         noise = ValueNoise(scale, spread, rates, np.zeros(2), *np.array([[*codes], [*codes.values()]]), places, limits)
 
-        scored, joint = noise.scored(guess), noise.joint(noise.likelihoods(guess, values), evidence)
-        others = joint[WILD:].sum(0) / (1 - rates.sum())
-        noise.spread = spread.fitted(scored, scale(scale.cells(values)), others, ~evidence.wrong, weights)
+        noise = noise.refitted(guess, evidence)
         likelihoods = noise.likelihoods(guess, values)
         for step in range(12):
             joint = noise.joint(likelihoods, evidence)
@@ -191,7 +196,7 @@ def fit_noise(views: np.ndarray, errors: np.ndarray, signal: NormalScores, evide
                 gains = -np.log1p(-chances[SLIPS].clip(max=0.999)) @ weights - noise.rates[2:] * weights.sum()
                 noise.rates[2:] *= gains > EVIDENCE
         rates, sound = noise.rates, chances[:WILD].sum(0)
-        _, widths, shares = noise.spread.bells(scored)
+        _, widths, shares = noise.spread.bells(noise.scored(guess))
         worth = weights * chances[BELLS] / (shares @ widths)
 
     assert noise is not None

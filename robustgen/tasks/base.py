@@ -52,6 +52,8 @@ class Task(ABC):
     class_weights: Tensor | None = None  # Factors on the targets in the loss.
     effort: ClassVar[float] = 1.0  # Factors on the recipe's steps for flat rows,
     mixing: ClassVar[float] = 1.0  # and on its mixup.
+    # Whether the members learn only the posterior. A lesson that holds other rows' predictions echoes their own fold.
+    patient: ClassVar[bool] = False
 
     @property
     @abstractmethod

@@ -16,7 +16,7 @@ from robustgen.core.examples import Examples
 from robustgen.core.stored import storable
 from robustgen.noise.codes import find_codes
 from robustgen.noise.scores import NormalScores
-from robustgen.noise.values import FACTORS, Causes, Evidence, ValueNoise, fit_noise, mean_values, swap_ceiling
+from robustgen.noise.values import FACTORS, Causes, Evidence, Pool, ValueNoise, fit_noise, mean_values, swap_ceiling
 from robustgen.tasks.arguments import examples_of, weights_of
 from robustgen.tasks.base import NETWORK, Task, Verdict
 
@@ -26,7 +26,8 @@ USUAL_ERROR, LEAST_ERROR = 0.3, 0.003  # Of a normal score.
 LARGEST = 1e100
 MAX_ROWS = 10_000  # The noise model has some thirty parameters, which more rows hardly move.
 WINSOR = 0.05
-DISTIL = 0.5  # The share of a row's lesson that is the pooled prediction, and not its own value.
+KEEN, TRUST = 1.5, (0.2, 0.85)  # Models also share errors, so their disagreement understates them; and the limits.
+OWN_ERROR = 0.7  # The served mean of four members keeps this share of one member's departure from the pool.
 MEND_FROM = 0.01  # With fewer wrong values, the views would learn no more from a second look.
 CHANCE = 2.5  # Standard errors by which predictions must beat chance.
 
@@ -38,8 +39,9 @@ class Numbers(Task):
     its normal score on `scale`; and how far that score lies from its out-of-sample prediction."""
 
     kind: ClassVar[Literal["numbers"]] = "numbers"
-    effort: ClassVar[float] = 2.5
+    effort: ClassVar[float] = 2.0
     mixing: ClassVar[float] = 0.0
+    patient: ClassVar[bool] = True
 
     scale: NormalScores
     centre: float
@@ -97,9 +99,7 @@ class Numbers(Task):
 
     def start(self, examples: Examples, verdict: Verdict | None) -> np.ndarray:
         """One slipped decimal would swamp a squared error, so gross errors go before the first step."""
-        if verdict is not None:
-            return verdict.lesson
-        return self.judge(examples, {}, 0).posterior
+        return (verdict or self.judge(examples, {}, 0)).posterior
 
     def mended(self, examples: Examples, verdict: Verdict) -> Examples | None:
         """Wrong values are weighted down and not replaced, as a prediction would carry other rows' labels with it."""
@@ -128,18 +128,19 @@ class Numbers(Task):
         worth = evidence.weights * causes.right * examples.labelled + 1e-12
         means = mean_values(noise, guess, means, evidence.values.clip(*noise.limits), worth)
         prior[:, VALUE] = (means - self.centre) / self.unit
-        posterior, p_wrong = self._posterior(examples, prior, causes)
-
-        known = examples.labelled & ~examples.checked
-        error = np.average(np.abs(self.signal(evidence.values)[:, 0] - prior[:, SCORE]), weights=worth)
         if NETWORK not in views:
             _, widths, shares = noise.spread.bells(noise.scored(guess))
-            usual = shares @ widths
-            posterior[:, ERROR] += (usual * error / usual.mean() - prior[:, ERROR]) * np.where(
-                known, p_wrong, ~examples.checked
-            )
-        teacher = np.c_[prior[:, :ERROR], prior[:, ERROR] if NETWORK in views else usual * error / usual.mean()]
-        lesson = posterior + DISTIL * (teacher - posterior)
+            prior[:, ERROR] = np.sqrt(2 / np.pi) * shares @ widths  # The mean distance from a bell's centre.
+        posterior, p_wrong = self._posterior(examples, prior, causes)
+
+        trust = TRUST[0]
+        if NETWORK in views and quick:
+            rivals = self.value(network[:, :1]), self.scale.inverse(np.column_stack(quick)).clip(*noise.limits)
+            trust = _trust(rivals, means, evidence.values.clip(*noise.limits), worth)
+        lesson = prior + (trust if quick else 1) * (posterior - prior)
+        if NETWORK in views:  # New rows are judged by the network alone.
+            served = self.guess(prior + OWN_ERROR * (network - prior))
+            noise = noise.refitted(served[rows], sample)
 
         varied = np.ptp(prior[rows, SCORE]) > 0 and np.ptp(sample.values) > 0
         informative = varied and spearmanr(prior[rows, SCORE], sample.values)[0] > CHANCE / np.sqrt(len(rows))
@@ -187,6 +188,15 @@ class Numbers(Task):
         low = gross - margin + (rate - gross) * max(0, 1 - 2 * doubt)
         high = max(rate + margin, gross + margin + swap_ceiling(predicted, values))
         return max(0.0, float(low)), min(1.0, float(high))
+
+
+def _trust(rivals: tuple[np.ndarray, np.ndarray], pooled: np.ndarray, values: np.ndarray, weights: np.ndarray) -> float:
+    """The share of a row's lesson that is its own value, and not the `pooled` prediction.
+
+    What two kinds of model disagree on can be learned from the value. The rest of its residual is noise.
+    """
+    one, other = (Pool.of(views, values, weights)(views) for views in rivals)
+    return float(np.clip(KEEN * (weights @ (one - other) ** 2) / (weights @ (values - pooled) ** 2 + 1e-300), *TRUST))
 
 
 def as_numbers(y: Any) -> np.ndarray:
