@@ -24,7 +24,9 @@ def baselines(
     # Warnings would repeat the main fit's, or be about settings that are not the user's.
     with warnings.catch_warnings(action="ignore"):
         if "plain" in names:
-            plain = clone(model).set_params(radius=0, rectify=False, mixup=False, checkpoint=None)
+            settings = {"radius": 0, "rectify": False, "mixup": False, "checkpoint": None, "tolerances": None}
+            settings["noise"] = "auto"
+            plain = clone(model).set_params(**{name: settings[name] for name in settings.keys() & model.get_params()})
             predictions["the same network, trained plainly"] = plain.fit(X, y).predict(X_test)
         if "cleanlab" in names:
             predictions |= _cleanlab(model, X, y, X_test)

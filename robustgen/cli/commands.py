@@ -78,6 +78,8 @@ def fit(
     subgroups: Annotated[str | None, Option(metavar="COLUMN", help="Keep the worst subgroup's error low.")] = None,
     tolerances: Tolerances = None,
     votes: Annotated[list[str] | None, Option(metavar="COLUMNS", help="One column for each annotator.")] = None,
+    annotator: Annotated[str | None, Option(metavar="COLUMN", help="Who gave each label.")] = None,
+    noise: Annotated[str, Option(metavar="none|RATE|FILE", help="What you know of the wrong labels.")] = "auto",
     corrections: Annotated[list[Path] | None, Option(help="The report's download, or a filled-in queue.")] = None,
     holdout: Annotated[float | None, Option(metavar="SHARE", help="Set rows aside for a certificate.")] = None,
     delta: Delta = 0.05,
@@ -113,6 +115,7 @@ def fit(
         "weight": weight,
         "subgroups": subgroups,
         "votes": votes,
+        "annotator": annotator,
         "corrections": corrections,
         "exact_labels": exact_labels,
     }
@@ -122,7 +125,7 @@ def fit(
         "seed": seed,
         "out": out,
         "data": data,
-        "model": model | {"tolerances": tolerances},
+        "model": model | {"noise": noise, "tolerances": tolerances},
         "holdout": holdout,
         "certify": {
             "delta": delta,

@@ -85,6 +85,7 @@ class Data(Reading):
     group: str | None = None
     weight: str | None = None
     subgroups: str | None = None
+    annotator: str | None = None
     votes: StrictBool | Annotated[tuple[str, ...], OneOrMore] = ()  # Columns, or true for a data set's own votes.
     corrections: Annotated[tuple[Location, ...], OneOrMore] = ()
     root: Location = Path("datasets")

@@ -69,17 +69,21 @@ class Findings:
 
         summary, train = Summary.of(self.model), self.train
         flagged = self.model.label_issues_["flagged"].to_numpy()
+        unchecked = pd.isna(train.extras.get("corrections", np.nan))
         self.figures |= {"noise_rate": summary.rate, "noise_rate_range": [summary.low, summary.high]}
         self.figures |= {"flagged": flagged.sum(), "agreement": summary.agreement}
-        wrong = "rows have a wrong tag" if summary.kind == "tags" else f"{summary.noun}s are wrong"
-        verdict = f"An estimated {summary.span} of the {wrong} (90% range); the fit took it as {summary.rate:.1%}."
+        what = "rows have a wrong tag" if summary.kind == "tags" else f"{summary.noun}s are wrong"
+        verdict = f"An estimated {summary.span} of the {what} (90% range); the fit took it as {summary.rate:.1%}."
         say("", verdict if summary.known else f"The share of wrong {summary.noun}s is unknown.")
         if summary.advice:
             say(f"{summary.advice} report.html offers the rows that teach most.")
-        say(*summary.checks, f"{flagged.sum():,} rows are flagged for review.")
+        say(*summary.checks, f"{(flagged & unchecked).sum():,} rows are flagged for review.")
         if summary.accuracy is not None:
             self.figures["estimated_accuracy"] = summary.accuracy
             say(f"The model is right on about {summary.accuracy:.1%} of new rows (an estimate, on true labels).")
+        if summary.annotators is not None:
+            listed = (f"{name} ({quality:.0%})" for name, quality in summary.annotators.items())
+            say(f"Annotators by their estimated accuracy, lowest first: {few(listed, MAX_PARTS)}.")
         if train.y_true is not None:
             wrong = pd.notna(train.y) & ~train.labelling.same(train.y, train.y_true)
             self.figures |= {"wrong": wrong.sum(), "wrong_and_flagged": (wrong & flagged).sum()}

@@ -82,7 +82,9 @@ def load_data(data: Data, seed: int) -> Loaded:
     """Read a table, a folder of images, an .npz file or a named data set, and print what was decided about it."""
     loaded = _load(data, seed)
     if loaded.y is not None:
-        loaded.labelling = loaded.labelling.knowing(loaded.y)
+        cast = loaded.extras.get("votes")  # A class may have votes and win no row.
+        named = np.append(loaded.y, cast.to_numpy()) if isinstance(cast, pd.DataFrame) else loaded.y
+        loaded.labelling = loaded.labelling.knowing(named)
     say(*loaded.notes)
     return loaded
 
@@ -90,14 +92,8 @@ def load_data(data: Data, seed: int) -> Loaded:
 def _load(data: Data, seed: int) -> Loaded:
     if data.path and is_table(data.path):
         return _from_table(data, data.path)
-    if (
-        data.ignore
-        or data.group
-        or data.weight
-        or data.subgroups
-        or data.votes not in ((), True, False)
-        or len(data.label) > 1
-    ):
+    columns = [*data.ignore, data.group, data.weight, data.subgroups, data.annotator, *data.label[1:]]
+    if any(columns) or data.votes not in ((), True, False):
         raise ValueError("Options that name columns, such as ignore, group, weight and votes, need a table.")
     if data.path and data.path.is_dir():
         kind = data.kind or "classes"
@@ -145,7 +141,7 @@ def named_columns(table: Table, names: Iterable[str]) -> list[str]:
 
 def _from_table(data: Data, path: Path) -> Loaded:
     voters = [] if isinstance(data.votes, bool) else list(data.votes)
-    single = {"group": data.group, "weight": data.weight}
+    single = {"group": data.group, "weight": data.weight, "annotator": data.annotator}
     expected = [*data.label, *filter(None, single.values()), *voters, *data.ignore]
     table = read_table(path, expected, data.encoding, data.separator, data.sheet)
     single = {role: name and table.find(name) for role, name in single.items()}
@@ -159,15 +155,17 @@ def _from_table(data: Data, path: Path) -> Loaded:
         raise ValueError(f"{table.name} has no column left to learn from. Is the separator right (--separator)?")
     loaded = Loaded(features, None, table.cells.rename_axis("row"), roles=roles, notes=table.notes)
     loaded.extras = read_roles(table, single, data)
-    if data.subgroups:  # Unless it is ignored, this column stays a feature.
-        loaded.extras["subgroups"] = table.text(data.subgroups).replace("", "(empty)").to_numpy(object)
+    # Unless it is ignored, the column of subgroups stays a feature.
+    for argument, name in {"subgroups": data.subgroups, "annotator": data.annotator}.items():
+        if name:
+            loaded.extras[argument] = table.text(name).replace("", "(empty)").to_numpy(object)
     labelling = Labelling(exact=data.exact_labels, missing=data.unlabelled, decimal=data.decimal)
     if voters:
         if len(label) > 1 or data.kind not in (None, "classes"):
             raise ValueError("Votes are for classes, not for numbers or tags.")
         opinions = votes(table, next(iter(label), None), voters, exact=data.exact_labels, missing=data.unlabelled)
         loaded.extras["votes"] = opinions[voters]
-        loaded.y = np.array(opinions[label[0]] if label else [_plurality(row) for row in opinions.to_numpy()], object)
+        loaded.y = _consensus(opinions[voters].to_numpy(), opinions[label[0]].to_numpy() if label else None)
     elif label:
         labelling = labelling.detect(table, label, features, data.kind)
         loaded.y = labelling.read(table, label)
@@ -193,6 +191,10 @@ def read_roles(table: Table, columns: Mapping[str, str | None], reading: Reading
     return extras
 
 
-def _plurality(votes: np.ndarray) -> object:
-    cast = [vote for vote in votes if vote is not None]
-    return max(cast, key=cast.count, default=None)
+def _consensus(votes: np.ndarray, given: np.ndarray | None) -> np.ndarray:
+    """The `given` labels or, where there are none, what the fit would make of the votes."""
+    from robustgen.noise.votes import consensus
+
+    codes, classes = pd.factorize(votes.ravel(), sort=True)
+    agreed = np.append(classes, [None])[consensus(codes.reshape(votes.shape), max(len(classes), 1))]
+    return agreed if given is None else np.where(pd.isna(given), agreed, given)

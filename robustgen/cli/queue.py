@@ -55,15 +55,18 @@ def heading(column: str, key: str) -> str:
     return f"data: {column}" if column.casefold() in (*own, "fingerprint", "doubtful") else column
 
 
-def review_queue(issues: pd.DataFrame, train: np.ndarray, lines: pd.DataFrame) -> pd.DataFrame:
+def review_queue(issues: pd.DataFrame, teaching: np.ndarray, train: np.ndarray, lines: pd.DataFrame) -> pd.DataFrame:
     """The `issues` of the rows at `train`, most doubtful first, among their `lines` of the `sheet`.
 
-    Rows that were checked before come last, held out or not, so that corrections add up.
+    ``check_next`` numbers the `teaching` rows. Rows that were checked before come last, held out or not, so that
+    corrections add up.
     """
     checked = lines["corrected"].notna()
     tags = [name for name in ("suggested", "doubtful") if "doubtful" in issues]
     issues = issues.assign(**{name: issues[name].map(spelled) for name in tags}).replace({"doubtful": {"[]": ""}})
-    issues = issues.drop(columns="given").set_axis(train).astype({"suggested": object}).round({"p_wrong": 4})
+    issues = issues.drop(columns="given").set_axis(train).round({"p_wrong": 4})
+    issues = issues.astype({name: object for name in ("suggested", "alternative") if name in issues})
+    issues["check_next"] = pd.Series(np.arange(len(teaching)) + 1, train[teaching], "Int64")
     issues = issues.reindex(np.union1d(train, np.flatnonzero(checked)))
     rank = issues[["flagged", "p_wrong"]].assign(open=~checked)
     queue = pd.concat([lines, issues], axis=1).loc[

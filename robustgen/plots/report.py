@@ -13,7 +13,7 @@ from robustgen.core.certificate import Certificate
 from robustgen.core.files import atomic
 from robustgen.core.spelled import spelled
 from robustgen.inspection.neighbours import nearest_rows
-from robustgen.plots.review import MAX_COLUMNS, NEIGHBOURS, Review, prose_column
+from robustgen.plots.review import MAX_COLUMNS, NEIGHBOURS, Queue, prose_column
 from robustgen.plots.summary import Scores, Summary, parts_of
 
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from robustgen.estimators.robust import RobustEstimator
 
 MAX_CLASSES, MAX_PARTS = 20, 100
-TEACHING = 100  # About as many rows as a person checks in one sitting.
 
 
 def write_report(
@@ -61,13 +60,12 @@ def write_report(
     if sheet is None:
         sheet = issues[["given"]].assign(corrected=None, position=issues.index)
         sheet.insert(0, heading, content.index, allow_duplicates=True)
-    teaching = model.next_to_review(TEACHING) if hasattr(model, "next_to_review") else np.zeros(0, int)
-    review = Review(issues, content, images, sheet, teaching)
-    nearest = np.zeros((len(review.offered), 0), int)
-    if X is not None and len(review.offered):
-        nearest = nearest_rows(model.encode(X), review.offered, min(NEIGHBOURS, len(issues) - 1))
-    rows = review.rows(nearest)
-    flagged = review.open[review.open["flagged"]]
+    queue = Queue(issues, content, images, sheet, model.next_to_review(len(issues)))
+    nearest = np.zeros((len(queue.offered), 0), int)
+    if X is not None and len(queue.offered):
+        nearest = nearest_rows(model.encode(X), queue.offered, min(NEIGHBOURS, len(issues) - 1))
+    rows = queue.rows(nearest)
+    flagged = queue.open[queue.open["flagged"]]
     classes = [] if summary.kind == "numbers" else [spelled(name) for name in model.classes_.tolist()]
 
     environment = Environment(
@@ -90,10 +88,10 @@ def write_report(
             "kind": summary.kind,
             "classes": classes,
             "rows": rows,
-            "lists": {"doubtful": review.doubtful.tolist(), "teaching": teaching.tolist()},
-            "download": review.download(),
+            "lists": {"doubtful": queue.doubtful.tolist(), "teaching": queue.teaching.tolist()},
+            "download": queue.download(),
         },
-        offered=review.offered.tolist(),
+        offered=queue.offered.tolist(),
         prose=prose_column(rows),
         pictures=images is not None,
         neighbours=nearest.size > 0,
@@ -102,7 +100,6 @@ def write_report(
         n_hidden=max(0, content.shape[1] - MAX_COLUMNS),
         by_class=_by_class(model, issues) if summary.kind == "classes" else None,
         by_tag=_by_tag(model, flagged) if summary.kind == "tags" else None,
-        annotators=getattr(model, "annotator_quality_", None),
         scores=scores,
         certificates=certificates,
         curves=_curves(model.history_),

@@ -16,11 +16,12 @@ from robustgen.data.datasets import Items
 MAX_QUEUE, MAX_COLUMNS, MAX_LETTERS = 500, 30, 3000
 MIN_QUEUE = 20  # With fewer flags, the next most doubtful rows still show what the queue is for.
 NEIGHBOURS = 3
+TEACHING = 100  # About as many rows as a person checks in one sitting.
 PROSE_LETTERS = 30  # Longer than most names and codes.
 
 
 @dataclass(frozen=True)
-class Review:
+class Queue:
     """The rows that a report offers for checking.
 
     Attributes
@@ -28,19 +29,24 @@ class Review:
     issues : the model's ``label_issues_``, indexed by position
     content, images : what to show of each training row
     sheet : the lines of a corrections file: the training rows in their order, then any others
-    teaching : positions of the rows from which a refit would learn most, in the order to check them
+    unchecked : positions of the rows whose label is still open, those that would teach a refit most first
     """
 
     issues: pd.DataFrame
     content: pd.DataFrame
     images: Any
     sheet: pd.DataFrame
-    teaching: np.ndarray
+    unchecked: np.ndarray
+
+    @property
+    def teaching(self) -> np.ndarray:
+        """The positions of the rows that teach most, in order."""
+        return self.unchecked[:TEACHING]
 
     @cached_property
     def open(self) -> pd.DataFrame:
         """The issues of the rows that have a label which nobody has checked."""
-        return self.issues[self.issues["given"].notna() & self.sheet["corrected"].isna().to_numpy()[: len(self.issues)]]
+        return self.issues.iloc[np.sort(self.unchecked)]
 
     @cached_property
     def doubtful(self) -> np.ndarray:

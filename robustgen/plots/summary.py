@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from robustgen.inspection.review import WIDE, Review
 from robustgen.inspection.slices import weak_slices
 
 if TYPE_CHECKING:
     from robustgen.estimators.robust import RobustEstimator
-
-WIDE = 0.1  # A range of noise any wider leaves open whether the labels are worth mending.
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,7 @@ class Summary:
     known : False if the features say nothing about the labels
     checks : what the checked labels showed, as sentences
     accuracy, agreement : of a model of classes: with the true labels, and out of sample with the given ones
+    annotators : each one's accuracy, lowest first
     """
 
     kind: str
@@ -46,18 +46,20 @@ class Summary:
     checks: list[str]
     accuracy: float | None = None
     agreement: float | None = None
+    annotators: pd.Series | None = None
 
     @classmethod
     def of(cls, model: "RobustEstimator") -> Self:
         """Summarise a model that was fitted in this process, as a saved one has no review queue."""
-        known, checks = not model.label_issues_["unfamiliar"].all(), _checks(model)
+        known, checks = not model.label_issues_["unfamiliar"].all(), _checks(model.review_)
         noise = model.task_.kind, float(model.noise_rate_), *model.noise_rate_range_, known or bool(checks), checks
         if model.task_.kind != "classes":
             return cls(*noise)
         given = model.label_issues_["given"]
         predicted = model.classes_[np.asarray(model.pred_probs_).argmax(1)]
         agreement = float(np.mean(predicted[given.notna()] == given.dropna().to_numpy(object)))
-        return cls(*noise, getattr(model, "accuracy_", None), agreement)
+        people = model.annotator_quality_
+        return cls(*noise, model.accuracy_, agreement, None if people is None else people.dropna().sort_values())
 
     @property
     def noun(self) -> str:
@@ -93,12 +95,12 @@ def parts_of(model: "RobustEstimator", X: Any) -> pd.DataFrame:
     return parts.sort_values("error", ascending=False)
 
 
-def _checks(model: "RobustEstimator") -> list[str]:
-    review = getattr(model, "review_", None)
-    if review is None or not review.checked:
+def _checks(review: Review) -> list[str]:
+    if not review.checked:
         return []
+    low, high = review.remaining_range
     return [
         f"Of {review.checked:,} checked rows, {review.found:,} were wrong ({review.hit_rate:.0%}).",
-        f"About {review.remaining:,.0f} wrong ones probably remain.",
+        f"About {review.remaining:,} wrong ones probably remain ({low:,} to {high:,}).",
         "More checking is still worth it." if review.worthwhile else "More checking is no longer worth much.",
     ]

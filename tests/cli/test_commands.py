@@ -294,6 +294,28 @@ def test_subgroups_and_tolerances(tmp_path, monkeypatch, capsys):
     assert json.loads(capsys.readouterr().out)["value"] == pytest.approx(bound)
 
 
+def test_annotators_and_known_noise(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    table, codes = customers(450, 9)
+    who = np.array(["ann", "bob", "cy"])[np.arange(450) % 3]
+    given = np.where((who == "bob") & (codes < 2), 1 - codes, codes)
+    table.assign(kind=CLASSES[given], who=who).to_csv("t.csv", index=False)
+    line = ["fit", "t.csv", "--label", "kind", "--steps", 40, "--overwrite"]
+    command(*line, "--annotator", "who")
+    assert "lowest first: bob" in capsys.readouterr().out
+    queue = pd.read_csv("run/label_issues.csv").sort_values("row")
+    assert list(queue["flagged"]) == list(given != codes)
+
+    matrix = pd.DataFrame([[0.7, 0.3, 0], [0.35, 0.65, 0], [0, 0, 1]], CLASSES, CLASSES)
+    matrix.iloc[::-1, ::-1].to_csv("matrix.csv")
+    command(*line, "--ignore", "who", "--noise", "matrix.csv")
+    np.testing.assert_allclose(robustgen.load("run").noise, matrix)
+    command("run", "run/config.yaml", "--dry-run")
+    assert str(tmp_path / "matrix.csv") in capsys.readouterr().out
+    command(*line, "--ignore", "who", "--noise", "none")
+    assert not pd.read_csv("run/label_issues.csv")["flagged"].any()
+
+
 def test_an_exported_model_answers_as_predict_does(fitted, tmp_path, capsys):
     onnxruntime = pytest.importorskip("onnxruntime")
     command("export", fitted[0] / "run", tmp_path / "m.onnx")

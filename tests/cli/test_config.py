@@ -96,6 +96,7 @@ def test_a_wrong_config_gets_one_line(refusal, config, cause):
         ),
         ("ab" * 15, ["--label", "species", "--tolerances", "x=1,ww=2"], "Did you mean 'w'?"),
         ("ab" * 15, ["--label", "species", "--tolerances", "x"], "such as age=2"),
+        ("ab" * 15, ["--label", "species", "--noise", "20%"], "a rate such as 0.2"),
         ([], ["--label", "species"], "no rows"),
     ],
 )

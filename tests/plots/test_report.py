@@ -38,7 +38,7 @@ def model():
         noise_rate_range_=(0.4, 0.46),
         accuracy_=0.77,
         review_=SimpleNamespace(checked=0),
-        next_to_review=lambda n: np.array([4, 0]),
+        next_to_review=lambda n: np.array([3, 0, 1, 2]),
         subgroups_=None,
         transition_matrix_=np.array([[1, 0, 0], [0, 0.6, 0.4], [0, 0.25, 0.75]]),
         annotator_quality_=pd.Series({"first": 0.9, "second": 0.6}),
@@ -119,7 +119,7 @@ def test_report_in_a_browser(model, page, tmp_path):
     assert MARKUP in page.inner_text("#nearest tbody")
     assert page.title() == f"Label report for {MARKUP}"
     assert page.locator("#review b, #faults b, i").count() == 0
-    assert page.evaluate("[...document.querySelectorAll('#queue img')].map(image => image.naturalWidth)") == [8] * 5
+    assert page.evaluate("[...document.querySelectorAll('#queue img')].map(image => image.naturalWidth)") == [8] * 4
     page.click("th >> text=size")
     assert column(page, 8) == ["-10.0", "-2.5", "9.0", "10.0"]
     page.click("th >> text=size")
@@ -128,9 +128,9 @@ def test_report_in_a_browser(model, page, tmp_path):
     assert column(page, 1) == ["3"]
     page.fill("#filter", "")
     page.click("button[data-list=teaching]")
-    assert column(page, 1) == ["6", "2"]
-    page.keyboard.type("yn")  # The first has no label to confirm.
-    assert download(page, tmp_path / "c.csv").to_numpy().tolist() == [["6", "", "cat", "4"]]
+    assert column(page, 1) == ["5", "2", "3", "4"]
+    page.keyboard.type("n")
+    assert download(page, tmp_path / "c.csv").to_numpy().tolist() == [["5", "$x^$", "cat", "3"]]
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
 
@@ -180,11 +180,18 @@ def test_labels_are_checked_in_the_page_and_reach_the_next_fit(page, tmp_path, m
     assert sorted(rows[:15]) == list(range(0, 150, 10))
     assert column(page, 3)[:15] == list(names[codes[rows[:15]]])
 
-    page.locator("#queue .take").first.click()
+    nearest = page.locator("#queue tr:visible .near").first.locator(".tag").all_inner_texts()
+    assert max(nearest, key=nearest.count) == names[codes[rows[0]]]
+    page.click("button[data-list=teaching]")
+    teaching = pd.read_csv("run/label_issues.csv").dropna(subset="check_next").sort_values("check_next")
+    assert column(page, 1) == [str(row) for row in teaching["row"]]
+    page.click("button[data-list=doubtful]")
+
+    page.locator("#queue .take:visible").first.click()
     page.keyboard.type("ynkun" + "3")  # Confirm, take the other, go back, unmark, take it again, the third class.
     page.keyboard.type("emouse\n")
     assert page.inner_text("#progress").startswith("4 checked")  # No class is called that.
-    page.locator("#queue input").nth(4).fill(" 007")
+    page.locator("#queue input:visible").nth(4).fill(" 007")
     page.keyboard.press("Enter")
     marks = [names[codes[rows[0]]], names[given[rows[1]]], names[codes[rows[2]]], names[2], names[0]]
     expected = dict(zip(sizes[rows[:5]], marks, strict=True))
@@ -201,6 +208,7 @@ def test_labels_are_checked_in_the_page_and_reach_the_next_fit(page, tmp_path, m
     table.to_csv("t.csv", index=False)
     rows = fit("--corrections", "corrections.csv")
     assert corrected(read("run/label_issues.csv")) == corrected(saved) == expected
+    assert "Of 5 checked rows" in page.inner_text("#flags")
     assert not set(table["size"].iloc[rows]) & set(expected)  # Checked rows are not offered again.
     page.keyboard.press("y")
     expected[table["size"].iloc[rows[0]]] = table["y"].iloc[rows[0]]

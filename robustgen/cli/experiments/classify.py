@@ -1,7 +1,6 @@
 """The ``classify`` task, which is also what ``robustgen fit`` and ``robustgen demo`` run."""
 
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
@@ -10,8 +9,8 @@ import pandas as pd
 from pydantic import Field, model_validator
 
 import robustgen
-from robustgen.cli.certifying import Certify
-from robustgen.cli.config import Data, Experiment, OneOrMore, Tolerances, Training
+from robustgen.cli.certifying import Certify, read_matrix
+from robustgen.cli.config import Data, Experiment, Location, OneOrMore, Tolerances, Training
 from robustgen.cli.corrections import read_corrections
 from robustgen.cli.corrupt import Corrupt
 from robustgen.cli.findings import TOLERANT, Findings
@@ -27,10 +26,14 @@ if TYPE_CHECKING:
     from robustgen.estimators.classifier import RobustClassifier
     from robustgen.estimators.regressor import RobustRegressor
 
+# What the user knows of the wrong labels: a rate, a matrix, or a table file that holds one.
+Noise = Annotated[Literal["auto", "none"] | float | list[list[float]] | Location, Field(union_mode="left_to_right")]
+
 
 class Model(Training):
     """The arguments of `RobustClassifier`, most of which `RobustRegressor` shares."""
 
+    noise: Noise = "auto"
     radius: float | Literal["auto"] = "auto"
     label_cost: float | Literal["auto"] = "auto"
     distance: Literal["wasserstein", "js", "discrepancy", "transport"] = "wasserstein"
@@ -46,6 +49,10 @@ class Model(Training):
         """The estimator for the labels of `data`."""
         settings = self.model_dump(exclude_defaults=True) | {"random_state": seed}
         settings["backbone"] = None if self.backbone == "none" else self.backbone
+        if isinstance(self.noise, Path):
+            if not self.noise.exists():
+                raise ValueError(f"noise must be auto, none, a rate such as 0.2 or a file, not {self.noise.name!r}.")
+            settings["noise"] = read_matrix(self.noise, np.sort(np.array(data.labelling.names, object)))
         if self.tolerances:
             settings["tolerances"] = data.by_column(self.tolerances)
         if data.labelling.kind != "numbers":
@@ -82,13 +89,14 @@ def run(config: Config, folder: Path) -> None:
     prints = fingerprints(data)
     corrected = read_corrections(config.data.corrections, data, prints)
     if config.data.corrections:
-        data.extras["verified"] = pd.notna(corrected)
+        data.extras["corrections"] = corrected
         data.note(f"Took {pd.notna(corrected).sum():,} checked labels as true.")
-    kept, train, held = np.arange(len(data.y)), replace(data), None
+    kept, train, held = np.arange(len(data.y)), data, None
     if config.holdout:
         kept, held = hold_out(data, config.holdout, config.seed)
         train = data.at(kept)
-    train.y = np.where(pd.notna(corrected), corrected, data.y)[kept]
+        if unused := pd.notna(np.delete(corrected, kept)).sum():
+            data.note(f"{unused:,} of the checked rows are held out, and are scored by their given labels.")
 
     model = config.model.build(data, config.seed)
     start = time.perf_counter()
@@ -101,7 +109,7 @@ def run(config: Config, folder: Path) -> None:
     model.encoder_.remember(data.layout.get("types", {}))
     model.save(folder / MODEL)
     lines = sheet(data, corrected, prints)
-    write_table(review_queue(model.label_issues_, kept, lines), folder / QUEUE)
+    write_table(review_queue(model.label_issues_, model.next_to_review(), kept, lines), folder / QUEUE)
 
     findings = Findings(model, train, held)
     findings.tell_columns()
@@ -123,8 +131,14 @@ def _labelled(config: Config) -> Loaded:
     if config.compare and not config.holdout and data.X_test is None:
         raise ValueError("A comparison needs rows that no model is trained on: add a holdout, such as --holdout 0.2.")
     config.certify.check(kind := data.labelling.kind)
-    if kind != "classes" and (config.corrupt or config.data.subgroups or "cleanlab" in config.compare):
-        raise ValueError(f"Subgroups, corrupt and a comparison with cleanlab are for classes, and these are {kind}.")
+    of_classes = {
+        "corrupt": config.corrupt,
+        "subgroups": config.data.subgroups,
+        "annotator": config.data.annotator,
+        "a comparison with cleanlab": "cleanlab" in config.compare,
+    }
+    if kind != "classes" and (asked := [name for name, setting in of_classes.items() if setting]):
+        raise ValueError(f"These labels are {kind}, but {asked[0]} is for classes.")
     if config.corrupt:
         data.y_true = data.y if data.y_true is None else data.y_true
         data.y = config.corrupt.apply(data.X, data.y, config.seed)
