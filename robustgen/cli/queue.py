@@ -66,6 +66,7 @@ def review_queue(issues: pd.DataFrame, teaching: np.ndarray, train: np.ndarray, 
     issues = issues.assign(**{name: issues[name].map(spelled) for name in tags}).replace({"doubtful": {"[]": ""}})
     issues = issues.drop(columns="given").set_axis(train).round({"p_wrong": 4})
     issues = issues.astype({name: object for name in ("suggested", "alternative") if name in issues})
+    issues["flagged"] &= ~checked[train]  # A flag asks for a look.
     issues["check_next"] = pd.Series(np.arange(len(teaching)) + 1, train[teaching], "Int64")
     issues = issues.reindex(np.union1d(train, np.flatnonzero(checked)))
     rank = issues[["flagged", "p_wrong"]].assign(open=~checked)

@@ -2,6 +2,14 @@
 
 from robustgen.plots.bounds import ContinuityDisplay, WorstCaseDisplay
 from robustgen.plots.displays import LabelIssuesDisplay, TransitionMatrixDisplay
+from robustgen.plots.radii import RadiusDisplay
 from robustgen.plots.report import write_report
 
-__all__ = ["ContinuityDisplay", "LabelIssuesDisplay", "TransitionMatrixDisplay", "WorstCaseDisplay", "write_report"]
+__all__ = [
+    "ContinuityDisplay",
+    "LabelIssuesDisplay",
+    "RadiusDisplay",
+    "TransitionMatrixDisplay",
+    "WorstCaseDisplay",
+    "write_report",
+]

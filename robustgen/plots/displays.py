@@ -1,15 +1,23 @@
 """Plots of a fitted model's label noise, in the style of scikit-learn's displays."""
 
-from typing import Any, Self
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from robustgen.estimators.classifier import RobustClassifier
+    from robustgen.estimators.robust import RobustEstimator
 
 
 class _Display:
     """Holds `ax_` and `figure_` once plotted."""
 
-    def _axes(self, ax: Any, **settings: Any) -> Any:
+    def _axes(self, ax: "Axes | None", **settings: object) -> "Axes":
         if ax is None:
             from matplotlib import pyplot
 
@@ -30,15 +38,15 @@ class TransitionMatrixDisplay(_Display):
     ['90%', '10%', '30%', '70%']
     """
 
-    def __init__(self, matrix: Any, classes: Any) -> None:
+    def __init__(self, matrix: ArrayLike, classes: Iterable[object]) -> None:
         self.matrix, self.classes = np.asarray(matrix), list(classes)
 
     @classmethod
-    def from_estimator(cls, model: Any, ax: Any = None) -> Self:
+    def from_estimator(cls, model: "RobustClassifier", ax: "Axes | None" = None) -> Self:
         """Plot a fitted model's ``transition_matrix_``."""
         return cls(model.transition_matrix_, model.classes_).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: "Axes | None" = None) -> Self:
         """Draw on `ax`, or on a new figure."""
         ax = self._axes(ax, xlabel="Given label", ylabel="True class (estimated)")
         self.im_ = ax.imshow(self.matrix, cmap="Blues", vmin=0, vmax=1)
@@ -59,11 +67,11 @@ class LabelIssuesDisplay(_Display):
         self.issues = issues[issues["given"].notna()]
 
     @classmethod
-    def from_estimator(cls, model: Any, ax: Any = None) -> Self:
+    def from_estimator(cls, model: "RobustEstimator", ax: "Axes | None" = None) -> Self:
         """Plot a fitted model's ``label_issues_``."""
         return cls(model.label_issues_).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: "Axes | None" = None) -> Self:
         """Draw on `ax`, or on a new figure."""
         ax = self._axes(ax, xlabel="Chance that the label is wrong", ylabel="Rows")
         chance, flagged = self.issues["p_wrong"].to_numpy(), self.issues["flagged"].to_numpy(bool)

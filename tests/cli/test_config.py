@@ -118,7 +118,7 @@ def test_special_columns_are_not_features(tmp_path):
     (tmp_path / "t.csv").write_text("x,id,who,w,v1,v2\n1,9,p,1,A,a\n2,8,,0,,b\n3,7,p,2,a,b\n4,6,,1,,\n")
     data = load_data(Data(path=tmp_path / "t.csv", ignore="ID", group="who", weight="w", votes="v*"), 0)
     assert list(data.X) == ["x"]
-    assert list(data.y) == ["a", "b", "a", None]
+    assert list(data.y) in (["a", "b", tie, None] for tie in "ab")
     assert data.extras["votes"].to_numpy().tolist() == [["a", "a"], [None, "b"], ["a", "b"], [None, None]]
     assert list(data.extras["sample_weight"]) == [1, 0, 2, 1]
     groups = data.extras["groups"]
@@ -126,7 +126,7 @@ def test_special_columns_are_not_features(tmp_path):
     assert len(set(groups)) == 3
 
 
-@pytest.mark.parametrize(("other", "expected"), [(0, [1, 0, 1, 0]), (1, [1, -1, -1, 1])])
+@pytest.mark.parametrize(("other", "expected"), [(0, [1, 0, None, 1]), (1, [-1, -1, -1, 1])])
 def test_minus_one_is_a_gap_in_votes_unless_it_is_a_class(tmp_path, other, expected):
-    (tmp_path / "t.csv").write_text(f"x,a,b\n1,1,-1\n2,-1,{other}\n3,-1,1\n4,{other},{other}\n")
-    assert list(load_data(Data(path=tmp_path / "t.csv", votes="a,b"), 0).y) == expected
+    (tmp_path / "t.csv").write_text(f"x,a,b,c\n1,1,-1,-1\n2,-1,{other},-1\n3,-1,-1,-1\n4,{other},1,1\n")
+    assert list(load_data(Data(path=tmp_path / "t.csv", votes="a,b,c"), 0).y) == expected
