@@ -16,10 +16,12 @@ _HOMES = {
     "RobustRegressor": "estimators.regressor",
     "WassersteinBall": "ball",
     "check_data": "inspection.check",
+    "compare_radii": "inspection.radii",
     "discrepancy": "distances",
     "edgan": "estimators.ensembles",
     "find_label_issues": "estimators.issues",
     "load": "io.models",
+    "weak_slices": "inspection.slices",
 }
 _MODULES = ("bounds", "data", "engine", "ensembles", "plots")
 __all__ = [*_HOMES, *_MODULES]

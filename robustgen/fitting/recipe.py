@@ -1,17 +1,21 @@
 """The defaults of a robust fit: one preset for each form of input, scaled to the size of the data."""
 
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
 from robustgen.core.examples import Form
 from robustgen.engine import Pace
 from robustgen.fitting.settings import Settings
+from robustgen.fitting.survey import Survey
+from robustgen.tasks.base import Task
 
 USUAL_ROWS = 4000  # The presets are for this many rows,
 USUAL_OUTPUTS = 5  # and this many outputs.
 MANY_ROWS = 30_000  # From here on, one wide network serves better than several narrow ones.
 MANY_OUTPUTS = 100  # Likewise.
+EFFORT = (0.6, 1.2)  # Factors on the steps, for the smoothest tables and the most intricate.
 WARM = 0.38  # The share of the first stage after which the members know enough to judge labels.
 STEPS_A_ROUND, MAX_ROUNDS = 250, 8  # Between two rounds of rectifying, the members need time to follow.
 PASSES_A_REVIEW, MIN_REVIEWS, MAX_REVIEWS = 2, 4, 50
@@ -42,6 +46,16 @@ class Recipe:
     mixup: float
     reviewed: bool = False
     settings: Settings = field(default_factory=Settings)
+
+    def suited_to(self, task: Task, survey: Survey) -> Self:
+        """The recipe with the steps and the mixup that this task needs, and a table as intricate as this one."""
+        effort, examples = task.effort, survey.examples
+        if examples.form == "image":
+            effort = 1.0
+        elif examples.form == "table" and task.kind == "classes" and not self.settings.own_network:
+            effort = float(np.interp(survey.intricacy, (0, 1), EFFORT))
+            effort = effort if len(examples) < MANY_ROWS else 1.0  # The views have seen a sample only.
+        return replace(self, steps=self.steps * effort, mixup=self.mixup * task.mixing)
 
     @property
     def stage_steps(self) -> tuple[int, int]:

@@ -43,8 +43,7 @@ def fit(
 ) -> Result:
     """Learn the true targets of `examples`, and judge their labels."""
     survey = Survey.of(examples, task, views, runtime.seed_for("survey"))
-    images = examples.form == "image"
-    recipe = replace(recipe, steps=recipe.steps * (1 if images else task.effort), mixup=recipe.mixup * task.mixing)
+    recipe = recipe.suited_to(task, survey)
     with seeded(runtime.seed_for("networks")):
         members = build_classifier(recipe, survey, task.n_outputs)
         adversary = Adversary.of(recipe, survey, task, members)

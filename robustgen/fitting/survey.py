@@ -15,6 +15,8 @@ from robustgen.tasks.base import Task, Verdict
 from robustgen.views.base import Scorer, View, joined
 
 SAMPLE = {"table": 4000, "vector": 4000, "image": 1000}  # Rows from which lengths and quantiles are measured.
+INTRICATE = (0.06, 0.22)  # The range of the share of what the views explain that the ridge misses.
+NOTHING = 0.002  # If they explain no more than this, the network may yet find a pattern that is finer still.
 FADING = (10_000, 60_000)  # Over this range of rows, the network takes over the choice of the columns that matter.
 
 
@@ -28,6 +30,7 @@ class Survey:
     predictions : each view's, by name
     scorers : what makes the columns that views appended to the rows
     verdict : on the views alone, if there are any
+    intricacy : from 0, if a sum of the columns' effects explains all that trees do, to 1, if trees explain far more
     """
 
     examples: Examples
@@ -36,6 +39,7 @@ class Survey:
     predictions: dict[str, np.ndarray]
     scorers: list[Scorer]
     verdict: Verdict | None
+    intricacy: float
 
     @classmethod
     def of(cls, examples: Examples, task: Task, views: Sequence[View], seed: int) -> Self:
@@ -55,7 +59,15 @@ class Survey:
         classes = examples.given[chosen] if task.kind == "classes" else np.full(len(chosen), -1)
         geometry = Geometry.of(sample, classes, emphasis)
         stretched = replace(examples, rows=geometry.stretch(examples.rows))
-        return cls(stretched, geometry.stretch(sample)[:], geometry, predictions, scorers, verdict)
+        return cls(
+            stretched,
+            geometry.stretch(sample)[:],
+            geometry,
+            predictions,
+            scorers,
+            verdict,
+            _intricacy(examples, task, predictions),
+        )
 
     @property
     def doubt(self) -> float:
@@ -64,6 +76,21 @@ class Survey:
             return 0.0
         posterior = self.verdict.posterior[:: 1 + len(self.examples) // SAMPLE["table"]].clip(0, 1)
         return float(entr(posterior).sum(1).mean() / (entr(posterior.mean(0)).sum() + 1e-9))
+
+
+def _intricacy(examples: Examples, task: Task, predictions: dict[str, np.ndarray]) -> float:
+    if "ridge" not in predictions or len(predictions) == 1:
+        return 1.0
+    rows = examples.some(SAMPLE["table"], 0)
+    signal = task.signal(examples.given[rows])
+    signal, *views = ((each - each.mean(0)).ravel() for each in (signal, *(v[rows] for v in predictions.values())))
+
+    def explained(views: list[np.ndarray]) -> float:
+        columns = np.column_stack(views)
+        return float(np.square(columns @ np.linalg.lstsq(columns, signal)[0]).sum() / (signal @ signal + 1e-12))
+
+    additive = explained([views[list(predictions).index("ridge")]]) / (explained(views) + NOTHING)
+    return float(np.interp(1 - additive, INTRICATE, (0, 1)))
 
 
 def _look(

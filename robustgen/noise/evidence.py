@@ -14,9 +14,8 @@ SLOPE, SLOPE_SPREAD = 1.6, 0.4  # With right labels, their log-odds differ by ab
 WEAK, FAINT = 0.35, 0.1  # except in this share of tables that explain next to nothing, where any lesser one is natural.
 STEPPED = 0.01  # The same share of the other tables.
 CLEAN = 0.65  # The prior chance that there is no floor.
-HEART = 0.5  # The surer share of a class's region, in which overlap has mostly faded.
-ONE_WAY, ONE_WAY_SHARE = 1.5, 0.1  # Overlap may leave this many standard errors, or this share, of them one-way.
-FLAT = 1.5  # Standard errors by which it may differ from the rest by chance.
+ONE_WAY, ONE_WAY_SHARE = 2.5, 0.15  # Overlap may leave this many standard errors, or this share, of them one-way.
+FALL = 1.8  # From a region's mean to its floor, in units of the fall to its surer half.
 MIN_REGION = 20  # With fewer rows, a region's labels say too little.
 
 _SLOPES, _LEVELS = np.geomspace(0.05, 10, 20), np.linspace(-12, 1, 105)[:, None]
@@ -82,37 +81,40 @@ def missed_share(predicted: np.ndarray, named: np.ndarray) -> Plateau:
 
 @dataclass(frozen=True)
 class Hearts:
-    """The labels (columns) that the rows predicted as each class get: in the heart of that region, and in all of it."""
+    """Counts of the labels (columns) of the rows that are predicted as each class (rows).
 
-    counts: np.ndarray
+    Attributes
+    ----------
+    everywhere : in the whole of that region
+    mistakes, sizes : other labels than the class's own, and all labels, in the part of it that is free of overlap
+    rates : the floor under the share of mistakes; NaN for a class without a region in which its own label leads
+    """
+
     everywhere: np.ndarray
+    mistakes: np.ndarray
+    sizes: np.ndarray
+    rates: np.ndarray
 
     @classmethod
     def of(cls, predicted: np.ndarray, given: np.ndarray) -> Self:
         (k, n), regions = predicted.shape, predicted.argmax(0)
         second, best = np.partition(predicted, k - 2, axis=0)[-2:]
         order, sizes = np.lexsort([second - best, regions]), np.bincount(regions, minlength=k)
-        heart = order[np.arange(n) - (sizes.cumsum() - sizes)[regions[order]] < HEART * sizes[regions[order]]]
+        heart = order[np.arange(n) - (sizes.cumsum() - sizes)[regions[order]] < sizes[regions[order]] / 2]
         cells = regions * k + given
-        counts, everywhere = (np.bincount(each, minlength=k * k).reshape(k, k) for each in (cells[heart], cells))
-        # Where the rest of a region is no worse than its heart, all of it counts.
-        rest = everywhere - counts
-        (right, size), (more_right, more) = ((each.diagonal(), each.sum(1).clip(1)) for each in (counts, rest))
-        share = everywhere.diagonal() / sizes.clip(1)
-        flat = right / size - more_right / more < FLAT * np.sqrt(share * (1 - share) * (1 / size + 1 / more))
-        counts = np.where(flat[:, None], everywhere, counts)
-        # A class says something of its noise only if it has a region of its own, in which its label leads.
-        usable = (sizes >= MIN_REGION) & (counts.argmax(1) == np.arange(k))
-        return cls(counts * usable[:, None], everywhere)
-
-    @property
-    def mistakes(self) -> np.ndarray:
-        return self.counts - np.diag(self.counts.diagonal())
+        inner, whole = (np.bincount(each, minlength=k * k).reshape(k, k) for each in (cells[heart], cells))
+        near, mean = (1 - each.diagonal() / each.sum(1).clip(1) for each in (inner, whole))
+        # Overlap shows as a rise from the surer half to the whole, beyond chance, and goes on falling in that half.
+        rise = (mean - near - np.sqrt(mean * (1 - mean) / sizes.clip(1))).clip(0)
+        usable = (sizes >= MIN_REGION) & (inner.argmax(1) == np.arange(k))
+        counts = np.where(rise[:, None] > 0, inner, whole) * usable[:, None]
+        rates = np.where(usable, np.maximum(mean - FALL * rise, near / 2), np.nan)
+        return cls(whole, counts - np.diag(counts.diagonal()), counts.sum(1), rates)
 
     def one_way(self) -> float:
-        """The log-odds of noise, from the mistakes in the hearts that the flow back cannot match."""
-        sizes, hearts = self.everywhere.sum(1), self.counts.sum(1, keepdims=True)
-        back = hearts * self.everywhere.T / np.minimum.outer(sizes, sizes).clip(1)
-        excess = (self.mistakes - back - np.sqrt(self.mistakes + back) - 1).clip(0) * (hearts.T > 0)
-        mistakes = max(self.mistakes.sum(), 1)
-        return 3 * min(excess.sum() / np.sqrt(mistakes) - ONE_WAY, 10 * (excess.sum() / mistakes - ONE_WAY_SHARE))
+        """The log-odds of noise, from the mistakes that the flow back cannot match."""
+        regions = self.everywhere.sum(1)
+        back = self.sizes[:, None] * self.everywhere.T / np.minimum.outer(regions, regions).clip(1)
+        excess = np.sum((self.mistakes - back - np.sqrt(self.mistakes + back) - 1).clip(0) * (self.sizes > 0))
+        total = max(self.mistakes.sum(), 1)
+        return 3 * min(excess / np.sqrt(total) - ONE_WAY, 10 * (excess / total - ONE_WAY_SHARE))

@@ -11,7 +11,8 @@ from robustgen.noise.evidence import MIN_REGION, Hearts, even_noise, missed_shar
 from robustgen.noise.pool import Pool
 
 COST_OF_A_CELL = 0.7  # Nats that an uneven matrix gains by chance for each kind of mistake that it counts,
-COST_OF_A_MATRIX = 2.0  # and the prior log-odds against it.
+COST_OF_A_MATRIX = 5.0  # and the prior log-odds against it.
+MISFIT = 3.0  # Nats that even noise can lose only because the pool's form suits it less.
 PRIOR_ROWS, PRIOR_MISTAKES = 5, 5  # Each class starts with this many rows' worth of the even rate and destinations.
 
 
@@ -80,15 +81,15 @@ def explain(views: list[np.ndarray], examples: Examples, plain: Pool) -> Account
     by_even, by_uneven = (np.sum((pool.fitness - plain.fitness)[~examples.trusted]) for pool in pools)
     by_uneven -= max(0.0, by_even) + COST_OF_A_MATRIX + COST_OF_A_CELL * np.count_nonzero(hearts.mistakes)
     of_uneven = expit(max(by_uneven, hearts.one_way()))
-    of_even = (1 - of_uneven) * expit(floor.odds + by_even)
+    of_even = (1 - of_uneven) * expit(floor.odds + max(by_even, -MISFIT))
     noise = NoiseModel(uneven if of_uneven > of_even else even, float(of_even + of_uneven))
     return Account(noise, pools[int(of_uneven > of_even)], others * floor.spread)
 
 
 def _counted(hearts: Hearts, rate: float) -> np.ndarray:
     """The labels in each class's heart as a matrix, shrunk toward even noise of this `rate`."""
-    k, mistakes = len(hearts.counts), hearts.mistakes
-    rates = (mistakes.sum(1) + PRIOR_ROWS * rate) / (hearts.counts.sum(1) + PRIOR_ROWS)
+    k, mistakes = len(hearts.sizes), hearts.mistakes
+    rates = (hearts.sizes * np.nan_to_num(hearts.rates) + PRIOR_ROWS * rate) / (hearts.sizes + PRIOR_ROWS)
     destinations = mistakes + PRIOR_MISTAKES * even_matrix(1, k)
     return (destinations * (rates / destinations.sum(1))[:, None] + np.diag(1 - rates)).astype(np.float32)
 

@@ -96,7 +96,7 @@ def test_a_revision_gains_from_a_better_model_and_ignores_its_bias():
     sharp, truth = planted(5000, 3, 8)
     task, examples = Classes(np.arange(3)), examples_of(matrix_noise(truth, 0.55 * np.eye(3) + 0.15))
     weak = softmax(np.log(sharp + 1e-3) + np.random.default_rng(1).normal(0, 3, sharp.shape), 1).astype("f4")
-    verdict = task.judge(examples, {"weak": weak}, 0)
+    verdict = Classes(task.classes, known=even_matrix(0.3, 3)).judge(examples, {"weak": weak}, 0)
     fair, biased = (task.revise(verdict, examples, sharp * np.float32(bias)).posterior for bias in (1, [0.1, 1, 1]))
     assert np.mean(fair.argmax(1) == truth) > np.mean(verdict.posterior.argmax(1) == truth) + 0.03
     np.testing.assert_allclose(biased.mean(0), fair.mean(0), atol=0.015)
