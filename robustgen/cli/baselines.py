@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,28 +11,29 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
+from robustgen.cli.loading import Input
 from robustgen.cli.output import say
 from robustgen.estimators.classifier import RobustClassifier
 
+PLAIN = {"radius": 0, "tolerances": None, "rectify": False, "noise": "auto", "mixup": False, "checkpoint": None}
+
 
 def baselines(
-    names: Collection[str], model: RobustClassifier, X: Any, y: np.ndarray, X_test: Any
+    names: Collection[str], model: RobustClassifier, X: Input, y: np.ndarray, X_test: Input
 ) -> dict[str, np.ndarray]:
     """Train the named rivals of `model` on the labelled rows of `X`, and return their predictions for `X_test`."""
     predictions = {}
     # Warnings would repeat the main fit's, or be about settings that are not the user's.
     with warnings.catch_warnings(action="ignore"):
         if "plain" in names:
-            settings = {"radius": 0, "rectify": False, "mixup": False, "checkpoint": None, "tolerances": None}
-            settings["noise"] = "auto"
-            plain = clone(model).set_params(**{name: settings[name] for name in settings.keys() & model.get_params()})
+            plain = clone(model).set_params(**{name: PLAIN[name] for name in PLAIN.keys() & model.get_params()})
             predictions["the same network, trained plainly"] = plain.fit(X, y).predict(X_test)
         if "cleanlab" in names:
             predictions |= _cleanlab(model, X, y, X_test)
     return predictions
 
 
-def _cleanlab(model: RobustClassifier, X: Any, y: np.ndarray, X_test: Any) -> dict[str, np.ndarray]:
+def _cleanlab(model: RobustClassifier, X: Input, y: np.ndarray, X_test: Input) -> dict[str, np.ndarray]:
     """cleanlab needs numbers, so it gets the features that robustgen's own network sees."""
     from cleanlab.classification import CleanLearning
 

@@ -79,7 +79,7 @@ class Certify(Section):
 
         usable = np.flatnonzero(data.usable)
         scored = data.at(usable[one_of_each(data.extras["groups"][usable], np.random.default_rng(0))])
-        ball = WassersteinBall(0, tolerances={**data.by_column(tolerances)})
+        ball = WassersteinBall(0, tolerances=data.by_column(tolerances))
         bound = ball.worst_case_error(model, scored.X, scored.y, delta=self.delta)
         averaging = ", averaged over groups" * (len(scored.y) < len(usable))
         averaging += ", without the weights" * ("sample_weight" in data.extras)

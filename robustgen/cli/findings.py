@@ -45,7 +45,7 @@ class Findings:
         for name, (kind, spelling, *_) in self.train.layout["types"].items():
             if kind == "date" and spelling:
                 roles[name] += f" ({spelling})"
-            elif spelling == "comma" and (self.train.X[name] % 1).any():
+            elif spelling == "comma" and (pd.DataFrame(self.train.X)[name] % 1).any():
                 roles[name] += " (decimal comma)"
         return {name: roles[name] for name in self.train.content}
 
@@ -104,7 +104,7 @@ class Findings:
         from robustgen.plots.summary import Scores
 
         train, held, weights = self.train, self.held, None
-        if train.X_test is not None:
+        if train.X_test is not None and train.y_test is not None:
             X, y, against = train.X_test, train.y_test, "the test labels"
         elif held:
             X, weights = held.X, held.extras.get("sample_weight")

@@ -17,7 +17,7 @@ def related(data: Loaded) -> tuple[np.ndarray, list[str]]:
     groups, item = data.extras.get("groups"), None
     # The column that identifies an item is just the one that a user ignores.
     if groups is None and (ignored := [name for name, role in data.roles.items() if role.startswith("ignored")]):
-        groups, item = related_rows(pd.concat([data.X, data.content[ignored].set_axis(data.X.index)], axis=1))
+        groups, item = related_rows(pd.concat([data.X, data.content[ignored]], axis=1))
     codes, column = related_rows(data.X, groups)
     if (item := item or column) is not None:
         return codes, [f"Column {item!r} seems to identify repeated items, whose rows are kept together as a group."]

@@ -2,11 +2,11 @@
 
 import fnmatch
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,17 +21,19 @@ from robustgen.data.subsets import take
 from robustgen.io.cells import typed, votes
 from robustgen.io.tables import Table, is_table, read_table
 
+Input: TypeAlias = pd.DataFrame | np.ndarray | Sized  # The last is a torch Dataset.
+
 
 @dataclass
 class Loaded:
     """Rows to train on, with whatever else their source has."""
 
-    X: Any  # A DataFrame, an array or a Dataset.
+    X: Input
     y: Any  # An array, with None for a missing label.
     content: pd.DataFrame  # The cells as they were typed, indexed by `row` in the file or by `file` in the folder.
-    X_test: Any = None
-    y_test: Any = None
-    y_true: Any = None  # The clean training labels, if they are known.
+    X_test: Input | None = None
+    y_test: np.ndarray | None = None
+    y_true: np.ndarray | None = None  # The clean training labels, if they are known.
     extras: dict[str, Any] = field(default_factory=dict)  # Further arguments of `fit`, with an entry for each row.
     roles: dict[str, str] = field(default_factory=dict)  # The columns that are not learned from, and why.
     layout: dict[str, Any] = field(default_factory=dict)  # What a model must remember to read new files alike.
@@ -49,7 +51,7 @@ class Loaded:
         """Which rows have both a label and a weight."""
         return pd.notna(self.y) & (self.extras.get("sample_weight", 1) > 0)
 
-    def by_column(self, amounts: Mapping[str, float]) -> dict[str | int, float]:
+    def by_column(self, amounts: Mapping[str, float]) -> dict[Hashable, float]:
         """`amounts` under the names that the features have, which in an array are numbers."""
         if not isinstance(self.X, pd.DataFrame):
             return {int(name) if name.isdecimal() else name: amount for name, amount in amounts.items()}

@@ -25,9 +25,14 @@ def say(*lines: object, error: bool = False) -> None:
 
 def write_metrics(folder: Path, records: Iterable[Mapping[str, Any]]) -> None:
     """Write ``metrics.jsonl``: one record a line, such as a model's history followed by its final scores."""
+    import numpy as np  # Not at the top, since --help imports this module.
+
     with (folder / "metrics.jsonl").open("w", encoding="utf-8") as file:
         for record in records:
-            plain = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in record.items()}
+            plain = {
+                key: value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+                for key, value in record.items()
+            }
             strict = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in plain.items()}
             print(json.dumps(strict), file=file)
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from robustgen.cli.config import Reading
+from robustgen.cli.loading import Input
 from robustgen.cli.output import check_target, is_leader, say
 from robustgen.cli.serving import Served
 from robustgen.core.spelled import spelled
@@ -35,7 +35,7 @@ def write_predictions(
     say(*notes, f"Wrote {rows:,} predictions to {out}")
 
 
-def _predictions(served: Served, X: Any, level: float) -> pd.DataFrame:
+def _predictions(served: Served, X: Input, level: float) -> pd.DataFrame:
     model, kind = served.model, served.labelling.kind
     if kind == "numbers":
         low, high = model.predict_interval(X, level).T

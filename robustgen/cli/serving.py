@@ -71,9 +71,9 @@ class Served:
             raise FileExistsError(f"{out} exists. Pass --overwrite to replace it.")
         model = self.model
 
-        from robustgen.estimators.robust import RobustEstimator
+        from robustgen.estimators.linear import RobustLogisticRegression
 
-        if not isinstance(model, RobustEstimator):
+        if isinstance(model, RobustLogisticRegression):
             raise ValueError(f"{self.run} holds a {type(model).__name__}, which cannot be exported.")
         model.export(out)
 
@@ -112,14 +112,14 @@ class Served:
     def _features(self, table: Table, needed: Iterable[str], reading: Reading) -> pd.DataFrame:
         for name in needed:
             table.find(name)
-        if "feature_names_in_" not in vars(self.model):
+        if not hasattr(self.model, "feature_names_in_"):  # scikit-learn's way to say so.
             raise ValueError("This model was not fitted on named columns. Give it a folder of images or an .npz file.")
         known = known_types(self.model)
         return typed(table, known, known, [reading.decimal, reading.dates])[0]
 
     def _untabled(self, path: Path, label: str | None = None) -> Loaded:
         if path.is_dir():
-            if "n_features_in_" in vars(self.model):
+            if hasattr(self.model, "n_features_in_"):
                 raise ValueError(f"{path} is a folder of no parquet files, but this model was fitted on a table.")
             return from_folder(path, self.labelling)
         with np.load(path) as arrays:

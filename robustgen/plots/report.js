@@ -177,9 +177,10 @@ document.onkeydown = event => {
   const { top, bottom } = table.parentElement.getBoundingClientRect();
   if (top > innerHeight || Math.max(bottom, $("compare").getBoundingClientRect().bottom) < 0) return; // No marks out of sight.
   const inside = $("review").contains(event.target), name = keyed.find(([key]) => key === event.key)?.[1];
+  // Not Y and N, which a reviewer of "yes" and "no" would take for those labels.
   const action = name !== undefined ? () => choose(name) : {
-    y: () => rows[current].given && mark(current, rows[current].given),
-    n: () => mark(current, rows[current].other),
+    c: () => rows[current].given && mark(current, rows[current].given),
+    s: () => mark(current, rows[current].other),
     u: () => mark(current, ""),
     e: () => elements.get(current).querySelector("input").select(),
     j: () => move(1),

@@ -98,7 +98,9 @@ def write_report(
         row_heading=heading,
         headings=list(content.columns[:MAX_COLUMNS]),
         n_hidden=max(0, content.shape[1] - MAX_COLUMNS),
-        by_class=_by_class(model, issues) if summary.kind == "classes" else None,
+        by_class=_by_class(model, issues.assign(flagged=issues.index.isin(flagged.index)))
+        if summary.kind == "classes"
+        else None,
         by_tag=_by_tag(model, flagged) if summary.kind == "tags" else None,
         scores=scores,
         certificates=certificates,

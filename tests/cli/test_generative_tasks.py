@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import yaml
 
@@ -52,3 +53,13 @@ def test_the_adda_task_shows_the_source_only_score(tmp_path):
     with pytest.warns(UserWarning, match="other units"):
         model, metrics = run(tmp_path, task="adda", source={"name": "wine"}, shift=3, model={"steps": 60})
     assert model.rescaled_ and metrics[-1]["accuracy"] > 0.85 > metrics[-1]["source_only_accuracy"]
+
+
+def test_an_adapted_model_predicts_for_a_file(tmp_path):
+    y = np.arange(90) % 2
+    table = pd.DataFrame(np.random.default_rng(0).normal(8 * y[:, None], 1, (90, 2)), columns=["a", "b"])
+    table.assign(y=y).to_csv(path := str(tmp_path / "t.csv"), index=False)
+    data = {"path": path, "label": "y"}
+    run(tmp_path, task="adda", source=data, target=data, model={"steps": 30})
+    main(["predict", str(tmp_path / "out"), path, "--out", str(tmp_path / "p.csv")])
+    assert list(pd.read_csv(tmp_path / "p.csv")["prediction"]) == list(y)

@@ -129,7 +129,7 @@ def test_report_in_a_browser(model, page, tmp_path):
     page.fill("#filter", "")
     page.click("button[data-list=teaching]")
     assert column(page, 1) == ["5", "2", "3", "4"]
-    page.keyboard.type("n")
+    page.keyboard.type("s")
     assert download(page, tmp_path / "c.csv").to_numpy().tolist() == [["5", "$x^$", "cat", "3"]]
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
@@ -149,7 +149,7 @@ def test_tags_from_the_page_to_a_certificate(page, tmp_path, monkeypatch, capsys
     page.click("button[data-list=doubtful]")
     rows = np.array(column(page, 1)[:3], int) - 2
     assert page.inner_text("#tags tbody td") == "a"
-    page.keyboard.type("n1j")  # Take the suggestion, then add the first tag by hand.
+    page.keyboard.type("s1j")  # Take the suggestion, then add the first tag by hand.
     page.locator("#queue input:visible").nth(2).fill(spelled[rows[2]][::-1].upper())
     page.keyboard.press("Enter")
     download(page, tmp_path / "c.csv")
@@ -188,7 +188,7 @@ def test_labels_are_checked_in_the_page_and_reach_the_next_fit(page, tmp_path, m
     page.click("button[data-list=doubtful]")
 
     page.locator("#queue .take:visible").first.click()
-    page.keyboard.type("ynkun" + "3")  # Confirm, take the other, go back, unmark, take it again, the third class.
+    page.keyboard.type("cskus" + "3")  # Confirm, take the other, go back, unmark, take it again, the third class.
     page.keyboard.type("emouse\n")
     assert page.inner_text("#progress").startswith("4 checked")  # No class is called that.
     page.locator("#queue input:visible").nth(4).fill(" 007")
@@ -210,6 +210,6 @@ def test_labels_are_checked_in_the_page_and_reach_the_next_fit(page, tmp_path, m
     assert corrected(read("run/label_issues.csv")) == corrected(saved) == expected
     assert "Of 5 checked rows" in page.inner_text("#flags")
     assert not set(table["size"].iloc[rows]) & set(expected)  # Checked rows are not offered again.
-    page.keyboard.press("y")
+    page.keyboard.press("c")
     expected[table["size"].iloc[rows[0]]] = table["y"].iloc[rows[0]]
     assert corrected(download(page, tmp_path / "more.csv")) == expected

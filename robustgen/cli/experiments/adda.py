@@ -1,7 +1,7 @@
 """The ``adda`` task."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,13 @@ from pydantic import Field
 
 from robustgen.cli.config import Data, Experiment, Training
 from robustgen.cli.corrupt import Corrupt
-from robustgen.cli.loading import load_data
+from robustgen.cli.loading import Input, load_data
 from robustgen.cli.output import say, write_metrics
 from robustgen.data.subsets import take
+
+if TYPE_CHECKING:
+    from robustgen.estimators.adda import ADDAClassifier
+    from robustgen.networks.classifiers import ConvNet, StackedMLP
 
 
 class Model(Training):
@@ -62,7 +66,7 @@ def run(config: Config, folder: Path) -> None:
     _picture(folder / "features.png", model, known, unknown)
 
 
-def _picture(path: Path, model: Any, source: Any, target: Any) -> None:
+def _picture(path: Path, model: "ADDAClassifier", source: Input, target: Input) -> None:
     """Both domains on the two leading axes of the source's features, before and after adaptation."""
     import torch
     from matplotlib.figure import Figure
@@ -71,8 +75,11 @@ def _picture(path: Path, model: Any, source: Any, target: Any) -> None:
     figure, first = Figure((7, 3.5), layout="constrained"), model.source_model_
     for ax, title, fitted in zip(figure.subplots(1, 2), ("Source only", "Adapted"), (first, model), strict=True):
         with torch.no_grad():
-            known = (fitted if model.self_training else first).network_.features(first.encode(source)[:]).numpy()
-            unknown = fitted.network_.features(fitted.encode(target)[:]).numpy()
+            networks = cast(
+                "list[StackedMLP | ConvNet]", [(fitted if model.self_training else first).network_, fitted.network_]
+            )
+            known = networks[0].features(first.encode(source)[:]).numpy()
+            unknown = networks[1].features(fitted.encode(target)[:]).numpy()
         axes = PCA(2, random_state=0).fit(known)
         for name, rows, colour in (("source", known, "tab:red"), ("target", unknown, "tab:blue")):
             ax.scatter(*axes.transform(rows).T, s=4, color=colour, alpha=0.5, lw=0, label=name)

@@ -2,9 +2,10 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
+import pandas as pd
 from pydantic import Field, PositiveInt
 
 from robustgen.cli.config import Data, Experiment, OneOrMore
@@ -30,7 +31,7 @@ def run(config: Config, folder: Path) -> None:
 
     from robustgen import GAN, AdaGAN, RobustClassifier, edgan
 
-    embeddings: dict[str, Any] = {"fourier": "fourier", "raw": None}
+    embeddings: dict[str, object] = {"fourier": "fourier", "raw": None}
     if "classifier" in config.features:
         classifier = RobustClassifier(device=config.model.device, random_state=config.seed)
         embeddings["classifier"] = classifier.fit(data.X, data.y)
@@ -38,7 +39,9 @@ def run(config: Config, folder: Path) -> None:
     gans = boosted.fit(data.X).generators_
     real, encoder = reference(data, config.seed), gans[0].encoder_
     # EDGAN takes arrays and tables, so a Dataset's images are read through the encoder.
-    known = data.X if hasattr(data.X, "shape") else encoder.inverse(encoder.read(data.X)[:: 1 + len(data.X) // 10_000])
+    known = data.X
+    if not isinstance(known, np.ndarray | pd.DataFrame):
+        known = encoder.inverse(encoder.read(known)[:: 1 + len(data.content) // 10_000])
 
     samples, records = {"GAN 1": gans[0].sample(SCORED_ROWS)}, []
     for size in sorted({math.ceil(len(gans) / 2), len(gans)}):

@@ -3,15 +3,19 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+import pandas as pd
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from robustgen.cli.config import Data, Experiment, Training
-from robustgen.cli.loading import Loaded, load_data
+from robustgen.cli.loading import Input, Loaded, load_data
 from robustgen.cli.output import say, write_metrics
 from robustgen.data.subsets import take
+
+if TYPE_CHECKING:
+    from robustgen.data.rows import Encoder
 
 SCORED_ROWS = 2000
 
@@ -56,23 +60,23 @@ def run(config: Config, folder: Path) -> None:
     write_metrics(folder, [*model.history_, figures])
 
 
-def reference(data: Loaded, seed: int) -> Any:
+def reference(data: Loaded, seed: int) -> Input:
     """Real rows to compare with: test rows if there are any."""
     rows = data.X if data.X_test is None else data.X_test
     return take(rows, np.sort(np.random.default_rng(seed).permutation(len(rows))[:SCORED_ROWS]))
 
 
-def scores(encoder: Any, real: Any, generated: Any) -> dict[str, float]:
+def scores(encoder: "Encoder", real: Input, generated: Input) -> dict[str, float]:
     """The Fréchet distance between encoded rows and, for a few numeric columns, the two likelihoods."""
     from robustgen.ensembles import frechet_distance, likelihoods
 
     figures = {"frechet": frechet_distance(*(encoder.read(rows)[:].numpy() for rows in (real, generated)))}
-    if _is_plain(encoder) and len(encoder.describe()) <= 10:
-        figures |= likelihoods(real, generated)._asdict()
+    if _is_plain(encoder, real) and len(encoder.schema) <= 10:
+        figures |= likelihoods(np.asarray(real, float), np.asarray(generated, float))._asdict()
     return figures
 
 
-def picture(path: Path, encoder: Any, real: Any, samples: Mapping[str, Any]) -> None:
+def picture(path: Path, encoder: "Encoder", real: Input, samples: Mapping[str, Input]) -> None:
     """One panel for each sample: a grid of its images, or its first two columns in blue over the real ones in red."""
     from matplotlib.figure import Figure
     from torchvision.utils import make_grid
@@ -87,10 +91,11 @@ def picture(path: Path, encoder: Any, real: Any, samples: Mapping[str, Any]) -> 
             ax.set_axis_off()
             continue
         for part, colour in ((real, "tab:red"), (rows, "tab:blue")):
-            points = np.asarray(part, float) if _is_plain(encoder) else encoder.read(part)[:].numpy()
+            points = np.asarray(part, float) if _is_plain(encoder, real) else encoder.read(part)[:].numpy()
             ax.scatter(points[:, 0], points[:, min(1, points.shape[1] - 1)], s=2, color=colour, alpha=0.4, lw=0)
     figure.savefig(path, dpi=100)
 
 
-def _is_plain(encoder: Any) -> bool:
-    return set(encoder.describe().values()) == {"number"}
+def _is_plain(encoder: "Encoder", rows: Input) -> bool:
+    """Whether `rows` are a complete table of numbers."""
+    return {column.role for column in encoder.schema.values()} == {"number"} and not np.any(pd.isna(rows))
