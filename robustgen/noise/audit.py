@@ -9,14 +9,14 @@ from threadpoolctl import ThreadpoolController
 
 from robustgen.core.examples import Examples
 from robustgen.noise import checks
-from robustgen.noise.model import COST_OF_A_CELL, Account, NoiseModel, even_matrix, explain
+from robustgen.noise.model import COST_OF_A_CELL, UNSEEN, Account, NoiseModel, even_matrix, explain
 from robustgen.noise.pool import Pool
 from robustgen.noise.votes import Ballots, weigh_votes
 
 FIT_CELLS, FIT_ROWS = 80_000, (1000, 20_000)  # Rows times classes from which the noise is fitted, within these rows.
 LUCK = 8.0  # Nats that the pool may gain on labels that nothing predicts.
 ENOUGH = 100  # With fewer rows outside its commonest class, a sample cannot show that a larger set is unpredictable.
-SURE = 0.95  # With less belief in noise than this, the range of its rate begins at zero.
+SURE = 0.9  # With less belief in noise than this, the range of its rate begins at zero.
 Z = 1.645  # Standard errors on either side of a 90% range.
 OVERLAP = 0.15  # The share of a counted rate that may still be overlap.
 
@@ -27,19 +27,30 @@ class Audit:
 
     Attributes
     ----------
+    accounts, spread : the ways in which the labels may be wrong, and the standard error of their rate
     plain, prior : out-of-sample probabilities of the given label, and of the true class
     posterior : the latter, in the light of each row's own label, votes or check
     informative : whether the features predict the labels better than chance
     quality : each annotator's estimated accuracy
     """
 
-    account: Account
+    accounts: list[Account]
+    spread: float
     plain: np.ndarray
     prior: np.ndarray
     posterior: np.ndarray
     rate_range: tuple[float, float]
     informative: bool
     quality: np.ndarray | None = None
+
+    @property
+    def noise(self) -> NoiseModel:
+        """The accounts as one."""
+        belief = sum(account.chance for account in self.accounts)
+        shares = [account.chance + 1e-12 for account in self.accounts]
+        return NoiseModel(
+            np.average([account.matrix for account in self.accounts], 0, shares).astype(np.float32), belief
+        )
 
 
 # Idle BLAS threads spin, and would take the cores from the training steps that follow.
@@ -60,41 +71,45 @@ def audit(
     chosen = np.sort(examples.some(int(np.clip(FIT_CELLS // k, *FIT_ROWS)), seed))
     sample, seen = examples.take(chosen), [view[chosen] for view in views]
 
-    def under(noise: NoiseModel, spread: float = 0.0) -> Account:
-        return Account(noise, Pool.fit(seen, noise.matrix.T[sample.given], sample.weights, noise.matrix), spread)
-
     if earlier is not None and earlier.informative:
-        plain, account, informative = earlier.plain, under(earlier.account.noise, earlier.account.spread), True
+        plain, spread, informative = earlier.plain, earlier.spread, True
+        accounts = [Account.of(account.chance, account.matrix, seen, sample) for account in earlier.accounts]
     else:
-        right = NoiseModel(even_matrix(0, k), 0.0)
-        pool, counts = (
-            Pool.fit(seen, right.matrix[sample.given], sample.weights),
-            np.bincount(sample.given, sample.weights, k),
-        )
-        by_chance = xlogy(counts, counts / counts.sum()).sum()
-        informative = pool.fitness.sum() > by_chance + min(LUCK, -by_chance / 4)
-        informative |= len(sample) < examples.labelled.sum() and counts.sum() - counts.max() < ENOUGH
-        if not informative:
-            pool = Pool(0 * pool.weights, np.log(counts + 1e-3, dtype=np.float32), None, pool.fitness)
-        plain, account = pool(views), Account(right, pool)
+        pool, informative = _plain(seen, sample, len(sample) < examples.labelled.sum())
+        # If nothing speaks against any label, one of a rare class is still the likeliest to be wrong.
+        plain, accounts, spread = pool(views), [Account(UNSEEN, even_matrix(0.1, k), pool)], 0.0
         if known is not None:
-            account = under(NoiseModel(known, 1.0))
+            accounts = [Account.of(1, known, seen, sample)]
         elif informative:
-            account = explain(seen, sample, pool)
-        else:  # Nothing speaks against any label, but if one is wrong, it is likelier to be of a rare class.
-            account = Account(NoiseModel(even_matrix(0.1, k), 1e-4), pool)
+            accounts, spread = explain(seen, sample, pool)
 
-    noise, prior = account.noise, account.pool(views)
-    posterior = noise.posterior(prior, examples)
-    prior += np.float32(1 - noise.belief) * (plain - prior)
-    found = Audit(account, plain, prior, posterior, (0.0, 0.0), bool(informative))
+    right = np.float32(max(0, 1 - sum(account.chance for account in accounts)))
+    prior, posterior = right * plain, right * NoiseModel(accounts[0].matrix, 0.0).posterior(plain, examples)
+    for account in accounts:
+        pooled = account.pool(views)
+        prior += np.float32(account.chance) * pooled
+        posterior += np.float32(account.chance) * NoiseModel(account.matrix, 1.0).posterior(pooled, examples)
+    found = Audit(accounts, spread, plain, prior, posterior, (0.0, 0.0), informative)
     found = _with_annotators(found, examples)
     if examples.checked.any():
-        learned = checks.learn(examples, views, found.prior, found.posterior, noise.expected, seed)
+        learned = checks.learn(examples, views, found.prior, found.posterior, found.noise.expected, seed)
         found = replace(found, prior=learned.prior, posterior=learned.posterior, rate_range=learned.rate_range)
     else:
         found = replace(found, rate_range=_range(found, examples, known is not None))
     return settled(found, examples)
+
+
+def _plain(views: Sequence[np.ndarray], sample: Examples, partial: bool) -> tuple[Pool, bool]:
+    """The pool that takes the labels as they are, and whether it beats chance. If not, it gives the class shares."""
+    k = views[0].shape[1]
+    pool, counts = (
+        Pool.fit(views, even_matrix(0, k)[sample.given], sample.weights),
+        np.bincount(sample.given, sample.weights, k),
+    )
+    by_chance = xlogy(counts, counts / counts.sum()).sum()
+    if pool.fitness.sum() > by_chance + min(LUCK, -by_chance / 4) or (partial and counts.sum() - counts.max() < ENOUGH):
+        return pool, True
+    return replace(pool, weights=0 * pool.weights, bias=np.log(counts + 1e-3, dtype=np.float32)), False
 
 
 def settled(found: Audit, examples: Examples) -> Audit:
@@ -132,7 +147,7 @@ def _with_annotators(found: Audit, examples: Examples) -> Audit:
     cast = ballots.matrix.sum(1)
     if cast.max() <= 1 and not ballots.rules.any():
         voted = ballots.tally().argmax(1)
-        alike = np.einsum("ik,ki->i", anchored, found.account.noise.expected[:, voted])
+        alike = np.einsum("ik,ki->i", anchored, found.noise.expected[:, voted])
         cost = COST_OF_A_CELL * np.count_nonzero(ballots.counts) * (k - 1)
         if fitness < (examples.weights * (cast > 0)) @ np.log(alike + 1e-30) + cost:
             return found
@@ -153,7 +168,7 @@ def _range(found: Audit, examples: Examples, known: bool) -> tuple[float, float]
 
     At most, every label that the features do not predict is wrong. A floor of noise narrows that from both sides.
     """
-    given, weights, noise = examples.given, examples.weights * examples.labelled, found.account.noise
+    given, weights, noise = examples.given, examples.weights * examples.labelled, found.noise
     rate = np.average(1 - found.posterior[np.arange(len(given)), given], weights=weights)
     disputed = np.average((found.prior.argmax(1) != given) & ~examples.trusted, weights=weights)
     margin = Z * np.sqrt((max(rate, disputed) + 1 / len(given)) / examples.labelled.sum())
@@ -161,5 +176,5 @@ def _range(found: Audit, examples: Examples, known: bool) -> tuple[float, float]
         return max(0.0, rate - margin), rate + margin * (rate > 0)
     if noise.belief < SURE:
         return 0.0, min(1.0, max(rate, disputed) + margin)
-    low = rate - max(Z * found.account.spread, OVERLAP * rate + margin / 2)
+    low = rate - max(Z * found.spread, OVERLAP * rate + margin / 2)
     return max(0.0, low), min(1.0, max(rate, (rate + disputed) / 2) + margin)

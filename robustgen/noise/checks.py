@@ -23,6 +23,7 @@ FLOOR = 0.02  # Added to a prediction, over all classes, before its logarithm is
 CLUE, TRUST, CLASS, PAIR = 0.35, 2.0, 1.0, 1.0
 FEATURES = (0.0, 1.0, 2.5, 6.0, 15.0)  # The same for the features' effect on a typical row, chosen by cross-validation.
 N_FOLDS, MAX_CHECKS = 4, 3000
+MARGIN = 1.6  # Widens the range for what the model gets wrong in many rows alike.
 PRIOR_CHECKS = 20  # Before any check, it is as if this many had shown no surprise.
 
 
@@ -86,7 +87,9 @@ def learn(
     expected = (1 - np.exp(held[np.arange(len(held)), given]))[labelled]
     wrong = _plausible_counts(expected, (given != truth)[labelled], 1 - posterior[open_, examples.given[open_]], rng)
     found = np.sum((examples.checks != examples.given) & examples.checked & examples.labelled)
-    low, high = (found + np.quantile(wrong, [0.05, 0.95])) / max(1, examples.labelled.sum())
+    middle = np.median(wrong)
+    ends = (middle + MARGIN * (np.quantile(wrong, [0.05, 0.95]) - middle)).clip(0, open_.sum())
+    low, high = (found + ends) / max(1, examples.labelled.sum())
     return Lessons((prior / prior.sum(1, keepdims=True)).astype(np.float32), posterior.astype(np.float32), (low, high))
 
 

@@ -16,6 +16,7 @@ STEPPED = 0.01  # The same share of the other tables.
 CLEAN = 0.65  # The prior chance that there is no floor.
 ONE_WAY, ONE_WAY_SHARE = 2.5, 0.15  # Overlap may leave this many standard errors, or this share, of them one-way.
 FALL = 1.8  # From a region's mean to its floor, in units of the fall to its surer half.
+CERTAIN = 3.0  # Log-odds of a floor at which only its height is still in question.
 MIN_REGION = 20  # With fewer rows, a region's labels say too little.
 
 _SLOPES, _LEVELS = np.geomspace(0.05, 10, 20), np.linspace(-12, 1, 105)[:, None]
@@ -61,7 +62,7 @@ def even_noise(predicted: np.ndarray, given: np.ndarray) -> Plateau:
     weak = STEPPED + WEAK * np.exp(-explained / FAINT)
     low, _, high, _ = np.split(named.ravel()[predicted.ravel().argsort()], np.int_(np.multiply(BANDS, k * n)))
     floor = plateau(low, high, k, 0.9 / k, weak=weak)
-    if k == 2:
+    if k == 2 or floor.odds < CERTAIN:
         return floor
     # With many classes those bands hold few of the mistakes. The surest rows hold more, and measure the height better.
     disputed = (predicted.argmax(0) != given)[np.argsort(-predicted.max(0))]

@@ -1,6 +1,8 @@
 """How true labels turn into given ones: the range that the labels allow, and how far to act on it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy.special import expit
@@ -12,7 +14,10 @@ from robustgen.noise.pool import Pool
 
 COST_OF_A_CELL = 0.7  # Nats that an uneven matrix gains by chance for each kind of mistake that it counts,
 COST_OF_A_MATRIX = 5.0  # and the prior log-odds against it.
+COST_OF_A_TILT = 1.5  # The same once a floor is evident, which may be uneven too.
 MISFIT = 3.0  # Nats that even noise can lose only because the pool's form suits it less.
+UNSEEN = 1e-3  # The least chance of noise, which keeps the rows of a clean set in a useful order.
+NEGLIGIBLE = 0.02  # An account with this share of that chance is not worth its time.
 PRIOR_ROWS, PRIOR_MISTAKES = 5, 5  # Each class starts with this many rows' worth of the even rate and destinations.
 
 
@@ -46,30 +51,29 @@ def even_matrix(rate: float, k: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Account:
-    """One explanation of the labels: the noise, the `pool` that predicts the true class under it, and the standard
-    error of its rate."""
+    """One way in which the labels may be wrong: its `chance`, its `matrix`, and the pool of the views under it."""
 
-    noise: NoiseModel
+    chance: float
+    matrix: np.ndarray
     pool: Pool
-    spread: float = 0.0
+
+    @classmethod
+    def of(cls, chance: float, matrix: np.ndarray, views: Sequence[np.ndarray], examples: Examples) -> Self:
+        return cls(float(chance), matrix, Pool.fit(views, matrix.T[examples.given], examples.weights, matrix))
 
 
-def explain(views: list[np.ndarray], examples: Examples, plain: Pool) -> Account:
-    """Weigh three accounts of labelled `examples`: no noise, even noise, and noise that differs between classes.
+def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> tuple[list[Account], float]:
+    """The accounts of labelled `examples` that rival `plain`, which has no noise, and the spread of their rate.
 
-    `plain` is the pool under the first. The others' matrices are counted where predictions are surest, not fitted,
+    Noise may be even, or differ between classes. Its matrix is counted where predictions are surest, not fitted,
     since the likelihood is nearly flat from no noise up to that count.
     """
     predicted, k = plain(views).T, views[0].shape[1]
-
-    def account(matrix: np.ndarray) -> Pool:
-        return Pool.fit(views, matrix.T[examples.given], examples.weights, matrix)
-
     sizes = np.bincount(examples.given, minlength=k)
     doubted = np.bincount(examples.given, ~examples.trusted, k) > 0
     if doubted.sum() < 2:
-        matrix, belief, spread = _positive_and_unlabelled(predicted, examples.given, doubted, sizes)
-        return Account(NoiseModel(matrix, belief), account(matrix), spread)
+        matrix, chance, spread = _positive_and_unlabelled(predicted, examples.given, doubted, sizes)
+        return [Account.of(chance, matrix, views, examples)], spread
 
     predicted, given = predicted[:, ~examples.trusted], examples.given[~examples.trusted]
     # Classes that are too rare to doubt, such as typing slips, take no part in even noise.
@@ -77,13 +81,16 @@ def explain(views: list[np.ndarray], examples: Examples, plain: Pool) -> Account
     even, others = np.eye(k, dtype=np.float32), doubted.sum() - 1
     even[np.ix_(doubted, doubted)] = even_matrix(others * floor.height, others + 1)
     uneven = _counted(hearts, others * floor.height)
-    pools = account(even), account(uneven)
-    by_even, by_uneven = (np.sum((pool.fitness - plain.fitness)[~examples.trusted]) for pool in pools)
-    by_uneven -= max(0.0, by_even) + COST_OF_A_MATRIX + COST_OF_A_CELL * np.count_nonzero(hearts.mistakes)
-    of_uneven = expit(max(by_uneven, hearts.one_way()))
-    of_even = (1 - of_uneven) * expit(floor.odds + max(by_even, -MISFIT))
-    noise = NoiseModel(uneven if of_uneven > of_even else even, float(of_even + of_uneven))
-    return Account(noise, pools[int(of_uneven > of_even)], others * floor.spread)
+    accounts = [Account.of(0, matrix, views, examples) for matrix in (even, uneven)]
+    by_even, by_uneven = (np.sum((each.pool.fitness - plain.fitness)[~examples.trusted]) for each in accounts)
+    by_uneven -= COST_OF_A_CELL * np.count_nonzero(hearts.mistakes)
+
+    one_way = expit(max(by_uneven - max(0.0, by_even) - COST_OF_A_MATRIX, hearts.one_way()))
+    flat = (1 - one_way) * max(UNSEEN, expit(floor.odds + max(by_even, -MISFIT)))
+    lopsided = expit(by_uneven - by_even - COST_OF_A_TILT)
+    chances = flat * (1 - lopsided), one_way + flat * lopsided
+    weighed = [replace(each, chance=float(chance)) for each, chance in zip(accounts, chances, strict=True)]
+    return [each for each in weighed if each.chance > NEGLIGIBLE * sum(chances)], others * floor.spread
 
 
 def _counted(hearts: Hearts, rate: float) -> np.ndarray:

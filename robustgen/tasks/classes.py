@@ -136,7 +136,7 @@ class Classes(Task):
         return scale, shift - scale * centre + (1 - scale) * lean
 
     def _verdict(self, found: Audit, examples: Examples) -> Verdict:
-        posterior, k, noise = found.posterior, self.n_outputs, found.account.noise
+        posterior, k, noise = found.posterior, self.n_outputs, found.noise
         rows, p_wrong = np.flatnonzero(examples.labelled), _p_wrong(posterior, examples)
         by_label = sparse.coo_array((examples.weights[rows], (examples.given[rows], rows)), (k, len(examples)))
         flows = (by_label @ posterior).T + 1e-12 * np.eye(k)
