@@ -33,7 +33,7 @@ class Text:
     """
 
     def __init__(self, column: pd.Series, backbone: Backbone | None, seed: int, keep_width: bool = False) -> None:
-        self.backbone, self.weight, self._keep_width, texts = backbone, 1.0, keep_width, strings(column)
+        self.backbone, self.weight, self.keep_width, texts = backbone, 1.0, keep_width, strings(column)
         self.axes: np.ndarray | None = None
         parsed = backbone.embed(texts, training=True, hold=True) if backbone else _hashed(texts)
         self.map = Whole(parsed) if backbone else Bag(parsed, seed, BAG_WIDTH if keep_width else TEXT_WIDTH)
@@ -45,7 +45,7 @@ class Text:
 
     def make_room(self, others: int) -> None:
         """Keep only the main axes, as hundreds of columns would drown the `others` of a table. The views see it all."""
-        if self._keep_width:
+        if self.keep_width:
             self.weight = min(1.0, max(others, FEWEST_SHARES) / self.width) ** 0.5
         else:
             self.axes, self.width = self._main_axes, self._main_axes.shape[1]

@@ -66,8 +66,6 @@ class TextScorer(Scorer):
 class Wording(View):
     """`texts` has, for each column of free text, its part of the encoder and its cells."""
 
-    appends = True
-
     texts: dict[int, tuple[Text, list[str]]]
 
     @classmethod
@@ -100,8 +98,10 @@ class Wording(View):
                 slopes = problem.solve(x[known])[0]
                 found[f"embedding {column}"] = _held_out(x, slopes, folds)
                 models.append(TextModel(column, "embedding", None, gain * slopes.mean(0)))
-        columns = gain * np.hstack(list(found.values()))
         predictions = {name: scores + mean for name, scores in found.items()}
+        if any(part.keep_width for part, _ in self.texts.values()):  # A ready-made network takes no more columns.
+            return Scores(predictions)
+        columns = gain * np.hstack(list(found.values()))
         return Scores(predictions, None, TextScorer(models, columns.shape[1]), columns)
 
 

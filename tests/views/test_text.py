@@ -1,15 +1,24 @@
 """The views of free text."""
 
 import unicodedata
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.linear_model import Ridge
+from torch import nn
 
 from robustgen import RobustClassifier, load
+from robustgen.data import encoding
+from robustgen.data.encoding import fit_encoder
 from robustgen.data.text import COUNTERS, _hashed, _runs, count_letters
+from robustgen.fitting.survey import Survey
+from robustgen.tasks.classes import Classes
+from robustgen.views import views_of
+from robustgen.views.base import Source
 from robustgen.views.text import Dual, Problem
 
 
@@ -69,3 +78,24 @@ def test_a_table_learns_from_its_text_and_its_numbers_and_stores_no_word(tmp_pat
     assert model.score(X[400:][["note", "size"]], y[400:]) > 0.9
     np.testing.assert_allclose(model.predict_proba(X[:1]), model.predict_proba(X)[:1], atol=1e-5)
     assert b"urgen" not in path.read_bytes()
+
+
+def test_a_ready_made_network_gets_the_wide_encoding_alone():
+    texts, y = [f"note {i % 13} says {['yes', 'no'][i % 2]}" for i in range(60)], np.arange(60) % 2
+    network = nn.Linear(fit_encoder(texts, backbone=None, keep_width=True).shape[0], 2)
+    model = RobustClassifier(classifier=network, backbone=None, steps=60).fit(texts, y)
+    assert not model.scorers_ and model.score(texts, y) == 1
+
+
+def test_no_view_reads_a_rows_label_out_of_the_appended_scores(monkeypatch):
+    rng, texts = np.random.default_rng(0), [f"this is text {i}" for i in range(1000)]
+    vectors = (rng.normal(size=(1000, 150)) / np.sqrt(np.arange(1, 151))).astype(np.float32)
+    hint, flipped = (vectors.sum(1) > 0).astype(int), rng.random(1000) < 0.25
+    backbone = SimpleNamespace(name="stand-in", embed=lambda texts, **options: vectors)
+    monkeypatch.setattr(encoding, "choose_backbone", lambda *choice: backbone)
+    task, examples = Classes.read(hint ^ flipped, None, None, None)
+    encoder = fit_encoder(texts)
+    examples = replace(examples, rows=encoder.transform(texts), form=encoder.form)
+    survey = Survey.of(examples, task, views_of(Source(encoder, texts, np.arange(1000)), task), 0)
+    for name, predicted in survey.predictions.items():
+        assert np.corrcoef(predicted[np.arange(1000), 1 - hint], flipped)[0, 1] < 0.1, name
