@@ -200,6 +200,8 @@ def _some(n: int, width: int, rng: np.random.Generator) -> Tensor:
 
 def _flattened(shares: np.ndarray) -> np.ndarray:
     """Shrink away the part of the source's imbalance that is no larger than the drift between domains."""
+    if np.count_nonzero(shares) <= 3:  # As with the James-Stein estimator, shrinking so few gains nothing.
+        return shares
     kept = shares ** max(1e-6, 1 - SHARE_DRIFT**2 / max(np.log(shares[shares > 0]).var(), 1e-12))
     return kept / kept.sum()
 
@@ -211,6 +213,7 @@ def collapse(after: np.ndarray, before: np.ndarray, expected: np.ndarray) -> str
         return f"it lost {lost} of the {len(expected)} classes"
     if now.max() > 0.98 and expected.max() < 0.9:
         return "it gives nearly every row one class"
-    if then.max() < (1 + expected.max()) / 2 and cohen_kappa_score(after, before) < 0.2:
+    # If the source model had the shares wrong, most of its classes had to change.
+    if _moved(then, expected) < MASS_DRIFT and cohen_kappa_score(after, before) < 0.2:
         return "its classes are unrelated to those of the source model"
     return ""

@@ -17,7 +17,8 @@ from robustgen.engine import Progress, Runtime
 from robustgen.games.adda import Split
 
 NEIGHBOURS = 6
-WIDE = 100  # Among more columns than this, a linear model often carries over better than a network.
+# Among so many columns, with so few rows for each, a linear model often carries over better than a network.
+WIDE, ROWS_PER_COLUMN = 100, 10
 SPREADS = (0.5, 0.8, 0.99)  # The share of a row's label that comes from its neighbours.
 ROUNDS = np.linspace(0.15, 0.9, 15)  # When images are relabelled. Before the first, only the source teaches.
 
@@ -59,7 +60,7 @@ class Teacher(nn.Module):
         def is_harmless(guesses: np.ndarray) -> bool:
             return np.mean(guesses.argmax(1) == given) >= enough
 
-        if known.shape[1] > WIDE and is_harmless(pooled):
+        if known.shape[1] > max(WIDE, len(known) / ROWS_PER_COLUMN) and is_harmless(pooled):
             held, probs = pooled, _pooled(Ridge(2.0).fit(known, truth).predict(rows), probs)
         harmless = takewhile(lambda spread: is_harmless(_spread(held, graph, spread, shares)), SPREADS)
         self._teach(probs, wanted, _graph(rows), max(harmless, default=0.0))

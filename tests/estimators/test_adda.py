@@ -165,7 +165,7 @@ def test_collapse_tells_swapped_classes_from_a_recovery():
     assert "unrelated" in collapse(1 - codes, codes, shares)
     assert "lost 1 of the 2" in collapse(0 * codes, codes, shares)
     assert "one class" in collapse(0 * codes, 0 * codes, shares)
-    assert not collapse(codes, 0 * codes, shares)
+    assert not collapse(codes, 0 * codes, shares) and not collapse(codes, np.arange(100) // 80, shares)
 
 
 @pytest.mark.parametrize(
