@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import load_breast_cancer, load_digits
 
-from robustgen.inspection.check import check_data
+from robustgen import check_data
 
 ROWS = 4000
 SHARE = 0.01  # Of the rows, for each kind of copy and for the outliers.

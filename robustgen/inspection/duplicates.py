@@ -181,7 +181,8 @@ def _look_alikes(points: np.ndarray, first: np.ndarray, second: np.ndarray) -> n
         )
         same, near = on_equal < 1e-9, on_rest <= np.square(x - other).sum(1)[:, None] + 1e-9
         # Rows that are both are the pair itself and any further copies.
-        expected[part] = (1 + len(points) * (same & ~near).mean(1)) * (near & ~same).mean(1)
+        alike, as_near = 1 + len(points) * (same & ~near).mean(1), (near & ~same).sum(1)
+        expected[part] = alike * as_near / len(sample) * (as_near > 1)  # One row can be there however rare that is.
     return expected
 
 

@@ -12,6 +12,8 @@ APART, STRAGGLERS = (
     0.05,
 )  # A value stands apart if only this share of the others is within so many quartile ranges.
 TELLING = 0.45  # The correlation from which a real value would be rarer where predictions are far from it.
+VERY_TELLING = 0.75  # From here on it would all but vanish there.
+SPIKE = 5  # In the midst of other values, a code is this many times as common as any of them.
 LEVEL = 0.005  # The chance of taking a code for a real value because its rate seems to fall.
 
 
@@ -34,14 +36,15 @@ def find_codes(
         if predicted is None or scores is None or not (predicted[~hit].std() and scores[~hit].std()):
             found |= {float(code): float(hit.mean())} if apart else {}
             continue
-        telling = np.corrcoef(predicted[~hit], scores[~hit])[0, 1] > TELLING
         order = np.argsort(-np.abs(predicted - scores[hit][0]), kind="stable")
         farthest, far, *_ = (int(part.sum()) for part in np.array_split(hit[order], 4))
-        level = farthest + far >= 2 and farthest >= binom.ppf(LEVEL, farthest + far, 0.5)
-        if apart and farthest + far >= binom.ppf(LEVEL, hit.sum(), 0.5):
+        even = farthest + far >= binom.ppf(LEVEL, hit.sum(), 0.5)
+        level = farthest >= max(MIN_COUNT, binom.ppf(LEVEL, farthest + far, 0.5))
+        at_end = min(np.mean(others < code), np.mean(others > code)) < STRAGGLERS / 2
+        odd = code in USUAL and (at_end or hit.sum() > SPIKE * np.unique(others, return_counts=True)[1].max())
+        correlation = np.corrcoef(predicted[~hit], scores[~hit])[0, 1]
+        if even and (apart or (odd and level and correlation > TELLING)):
             found[float(code)] = float(hit.mean())
-        elif code in USUAL and telling and level and farthest >= MIN_COUNT:
-            rate = 2 * (farthest + far) / len(values)
-            chance = farthest + far >= binom.ppf(LEVEL, hit.sum(), 0.5)
-            found[float(code)] = float(hit.mean()) if chance else rate
+        elif odd and level and correlation > VERY_TELLING:  # A real value too, with a floor of codes under it.
+            found[float(code)] = 2 * (farthest + far) / len(values)
     return found

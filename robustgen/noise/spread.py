@@ -11,6 +11,7 @@ from robustgen.core.stored import storable
 
 N_KNOTS = 6
 SHIFTS, WIDTHS, ODDS = (0.0, 0.0), (-0.2, 0.5), (0.7, -0.7)  # The bells at the start. Widths and odds are logarithms.
+FIRMNESS = (10.0, 30.0, 5.0)  # The prior precision of each. A bell left free would grow to swallow the strays.
 SMOOTH = 8.0  # Penalty on the squared difference between neighbouring knots, in nats.
 STRAY_COST = 10.0  # Nats for each unit of the strays' rates, so that what the bells can explain is left to them.
 MAX_STRAYS = 0.9
@@ -90,6 +91,8 @@ class Spread:
         `allowed` to lie under the bells is a stray."""
         basis, sides, above = hats(guess[:, 0], self.knots), _sides(guess), cells.mean(0) > guess[:, 0]
         marginal = normal_mass(*cells) * np.stack([~above, above])
+        usual = np.r_[0, 0, SHIFTS, WIDTHS, ODDS, np.zeros(1 + self._curves.size)]
+        firmness = np.r_[0, 0, np.repeat(FIRMNESS, len(ODDS)), np.ones(1 + self._curves.size)]
         steps = np.r_[STRETCH, STRETCH, np.ones(len(self.parameters) - 2)] / np.sqrt(weights.sum() + 20)
 
         def cost(point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -108,15 +111,15 @@ class Spread:
             by_odds, by_size = masses @ (pull * rest), by_width.sum(0)
             by_strays = (marginal - sides * masses.sum(0)) @ pull - STRAY_COST
             by_curves = np.stack([self.unit * (by_shift / widths).sum(0), by_size]) @ basis
-            bends, free = np.diff(now._curves), np.r_[0, 0, now.parameters[2:]]
+            bends, lean = np.diff(now._curves), now.parameters - usual
             slopes = (
                 by_strays * strays * (1 - strays / MAX_STRAYS),
                 [by_shift.sum(1), by_width.sum(1), by_odds - shares * by_odds.sum()],
                 by_size @ guess[:, 1],
                 by_curves + SMOOTH * np.diff(bends, prepend=0, append=0),
             )
-            penalty = STRAY_COST * strays.sum() + (SMOOTH * np.sum(bends**2) + free @ free) / 2
-            return penalty - weights @ np.log(total), (free - np.concatenate(slopes, None)) * steps
+            penalty = STRAY_COST * strays.sum() + (SMOOTH * np.sum(bends**2) + firmness @ lean**2) / 2
+            return penalty - weights @ np.log(total), (firmness * lean - np.concatenate(slopes, None)) * steps
 
         value = abs(cost(self.parameters / steps)[0]) + 1
         options = {"maxiter": ITERATIONS, "ftol": TOLERANCE / value}

@@ -9,7 +9,7 @@ from scipy.stats import beta
 
 from robustgen.core.stored import storable
 from robustgen.noise.codes import find_codes
-from robustgen.noise.scores import NormalScores
+from robustgen.noise.scores import NormalScores, quantiles
 from robustgen.noise.spread import Spread, hats
 
 FACTORS = np.array([10, 0.1, 100, 0.01, 1000, 0.001])
@@ -17,13 +17,14 @@ BELLS, STRAY, WILD, CODE, SLIPS = 0, 1, 2, 3, slice(4, None)  # The causes, as l
 REACHES = (1.0, 2.0, 3.0)  # Each round trusts the ranks farther out, as the gross errors there have been set aside.
 WILD_SCALE = 3.0  # Where wild values are densest on the warped scale: ten quartile ranges from the median.
 EVIDENCE = 10.0  # Nats that a kind of slip must add to the likelihood.
-CLEAR, MIN_CLEAR = 0.85, 5  # Rows from elsewhere need this many clear strays on each side of the predictions.
+CLEAR, MIN_STRAYS = 0.85, 8  # Swaps need this many clear strays, and as many likely ones on each side.
 UNSEEN = 0.004  # Otherwise no higher rate is acted on.
 MAX_SWAPS = 0.55  # If most values ignore the features, the features are weak and the values are not wrong.
 CHECKS_PRIOR = 3.0  # How many checked strays the guess from the labels alone is worth.
 CORNER = 0.2
 CODE_SLACK = 2  # A code is taken for a real value once it was confirmed this much oftener than corrected.
 MAX_DIGITS = 9  # A value with more was computed and not typed, so its last digit says nothing.
+N_PLACES = 40
 DIGITS_TRUST = 0.9  # Some slipped values are rounded again.
 
 
@@ -125,14 +126,23 @@ class ValueNoise:
 
 
 def last_place(values: np.ndarray) -> np.ndarray:
-    """The decimal place of each value's last digit, numbered from 1 to 39, with 20 for units. 0 if there is none."""
+    """The decimal place of each value's last digit, numbered from 1, with units in the middle. 0 if there is none."""
     size = np.abs(np.where(values == 0, 1, values))
     top = np.floor(np.log10(size.clip(1e-200))).astype(int)
     digits, place = size / 10.0**top, np.zeros(len(values), int)
     for count in reversed(range(MAX_DIGITS)):
         whole = np.abs(digits - digits.round(count)) < 1e-13
-        place = np.where(whole, (20 + top - count).clip(1, 39), place)
+        place = np.where(whole, (N_PLACES // 2 + top - count).clip(1, N_PLACES - 1), place)
     return place
+
+
+def _places(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """How often each place is the last. All count alike if values are rounded to so many digits and not to a place,
+    since the last place then only repeats their size."""
+    place, size = last_place(values), np.floor(np.log10(np.abs(values).clip(1e-200)))
+    typed = weights * (place > 0) * (values != 0) + 1e-12
+    fixed = np.ptp(quantiles(place, [0.25, 0.75], typed)) <= np.ptp(quantiles(size - place, [0.25, 0.75], typed))
+    return np.bincount(place, weights * fixed, N_PLACES) + 1
 
 
 @dataclass(frozen=True)
@@ -180,7 +190,7 @@ def fit_noise(views: np.ndarray, errors: np.ndarray, signal: NormalScores, evide
         guess = np.c_[signal.inverse(pool(views)), errors]
         believed = values[sound >= min(0.5, sound.max())]
         scale = NormalScores.of(values, weights * sound + 1e-12, reach)
-        places = np.bincount(last_place(values), weights * sound, 40) + 1
+        places = _places(values, weights * sound)
         limits = np.array([believed.min(), believed.max()])
         spread = noise.spread if noise else Spread.around(np.c_[scale(guess[:, 0]), errors], scale.middle(values))
         noise = ValueNoise(scale, spread, rates, np.zeros(2), *np.array([[*codes], [*codes.values()]]), places, limits)
@@ -194,7 +204,7 @@ def fit_noise(views: np.ndarray, errors: np.ndarray, signal: NormalScores, evide
             noise.rates *= min(1, 0.9 / noise.rates.sum())
             if step == 7:
                 gains = -np.log1p(-chances[SLIPS].clip(max=0.999)) @ weights - noise.rates[2:] * weights.sum()
-                noise.rates[2:] *= gains > EVIDENCE
+                noise.rates[2:] *= gains > EVIDENCE * (reach / REACHES[-1]) ** 2
         rates, sound = noise.rates, chances[:WILD].sum(0)
         _, widths, shares = noise.spread.bells(noise.scored(guess))
         worth = weights * chances[BELLS] / (shares @ widths)
@@ -210,9 +220,9 @@ def _blame(rates: np.ndarray, stray: np.ndarray, above: np.ndarray, evidence: Ev
 
     Another row's value is as apt to stray down as up. What one side has over the other is a skew of the true values.
     """
-    clear = np.bincount(above, stray > CLEAR, 2).min()
-    found = clear >= MIN_CLEAR and rates.min() < MAX_SWAPS
-    doubt = clear**-0.5 if found else 1.0
+    likely = np.bincount(above, stray > 0.5, 2).min()
+    found = min(likely, np.sum(stray > CLEAR)) >= MIN_STRAYS and rates.min() < MAX_SWAPS
+    doubt = likely**-0.5 if found else 1.0
     blame = np.minimum(1, (rates.min() * (1 + 2 * doubt) if found else min(rates.min(), UNSEEN)) / rates)
     wrong, checked = (np.bincount(above, stray * rows, 2) for rows in (evidence.wrong, evidence.checked))
     return (CHECKS_PRIOR * blame + wrong) / (CHECKS_PRIOR + checked), float(doubt)

@@ -11,7 +11,6 @@ import robustgen
 from robustgen import GAN, AdaGAN, ADDAClassifier, RobustClassifier, RobustRegressor, bounds, edgan, load
 from robustgen.core.game import Game, Player
 from robustgen.engine import Pace, Runtime, runtime, train
-from robustgen.inspection.check import check_data
 
 rng = np.random.default_rng(0)
 y = np.arange(90) % 3
@@ -33,6 +32,7 @@ FITS = {
     "own network": lambda: RobustClassifier(classifier=own, **SECOND).fit(X, y),
     "scikit-learn": lambda: RobustClassifier(classifier=LogisticRegression(), **SECOND).fit(X, y),
     "numbers": lambda: RobustRegressor(**SECOND).fit(X, X[:, 0] + y),
+    "tags": lambda: RobustClassifier(**SECOND).fit(X, (X[:, :3] > 1).astype(int)),
     "subgroups": lambda: RobustClassifier(tolerances={0: 0.2}, **SECOND).fit(X, y, subgroups=np.arange(90) % 2),
     "gan": lambda: GAN(**SECOND).fit(FRAME, y),
     "image gan": lambda: GAN(distance="discrepancy", **SECOND).fit(IMAGES),
@@ -70,8 +70,12 @@ def test_inputs_may_be_on_a_gpu(gpus):
     model = RobustClassifier(steps=12, device="cpu").fit(rows, labels, subgroups=labels % 2, **given)
     np.testing.assert_array_equal(model.predict(rows), model.predict(X))
     assert model.find_label_issues(rows, labels).equals(model.find_label_issues(X, y))
+    probabilities = torch.tensor(model.predict_proba(X), device="cuda")
+    assert robustgen.find_label_issues(labels, pred_probs=probabilities)["flagged"].mean() < 0.1
+    checked = torch.where(rows[:, 3] > 1, labels, torch.nan)
+    assert model.fit(rows, labels, corrections=checked, annotator=given["groups"] % 3).score(X, y) > 0.9
     assert RobustRegressor(steps=2, device="cpu").fit(rows, rows[:, 0], sample_weight=ones).predict(rows).shape == (90,)
-    assert check_data(rows, labels, rows[:5]).test_rows["leaked"].all()
+    assert robustgen.check_data(rows, labels, rows[:5]).test_rows["leaked"].all()
     assert robustgen.discrepancy(rows, X + 1).item() == pytest.approx(robustgen.discrepancy(X, X + 1))
     assert edgan(rows, [rows + 9, rows]).weights.argmax() == 1
 

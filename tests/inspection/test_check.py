@@ -6,9 +6,8 @@ from scipy import sparse
 from scipy.spatial import KDTree
 from sklearn.datasets import load_digits
 
-from robustgen import discrepancy
+from robustgen import check_data, discrepancy
 from robustgen.inspection import drift, neighbours
-from robustgen.inspection.check import check_data
 from robustgen.inspection.duplicates import related_rows
 
 
