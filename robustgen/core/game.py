@@ -16,11 +16,15 @@ class Sample(NamedTuple):
 
 
 class Player(NamedTuple):
-    """A module, the loss of a batch that it minimises, and what restores its constraints after a step."""
+    """A module, the loss of a batch that it minimises, and what restores its constraints after a step.
+
+    `unopposed` is a cheaper loss, in which the other players stand still.
+    """
 
     module: nn.Module
     loss: Callable[[Any, Random], Tensor]
     constrain: Callable[[], None] | None = None
+    unopposed: Callable[[Any, Random], Tensor] | None = None
 
 
 class Game(nn.Module):

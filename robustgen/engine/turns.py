@@ -5,6 +5,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from torch.optim.adamw import adamw
 from robustgen.core.game import Player
 from robustgen.core.processes import average, world
 from robustgen.core.random import Random
+from robustgen.engine.orthogonal import evened, suits
 from robustgen.engine.runtime import Runtime
 
 Draw = Callable[[Random, int], Any]
@@ -32,6 +34,8 @@ class Pace:
     every, repeats : the player moves `repeats` times on every `every`-th step
     warmup, cooldown : the shares of the run over which the rate rises from zero, and falls back to it
     average : the share of the steps so far over which weights are averaged; the average is what training leaves
+    opposed : the player faces the others on every `opposed`-th move; a recorded graph does on all
+    orthogonal : if not 0, large matrices take `evened` steps instead, at this factor on the rate
     """
 
     rate: float = 1e-3
@@ -43,6 +47,8 @@ class Pace:
     warmup: float = 0.0
     cooldown: float = 0.0
     average: float = 0.0
+    opposed: int = 1
+    orthogonal: float = 0.0
 
     def rate_at(self, done: float) -> float:
         rise = 0.05 + done / self.warmup if self.warmup else 1.0
@@ -66,7 +72,8 @@ class Turn:
         self.rate, self.share, self.loss, *self.counts = (
             torch.zeros((), dtype=torch.float32, device=runtime.device) for _ in range(3 + len(self.weights))
         )
-        self.moves = 0
+        self.evened = [bool(pace.orthogonal) and suits(weight) for weight in self.weights]
+        self.moves, self.opposed = 0, 1 if record else pace.opposed
         self.eager_moves = WARM_MOVES if record else math.inf
         self.graph: torch.cuda.CUDAGraph | None = None
 
@@ -85,7 +92,8 @@ class Turn:
         """This process's loss on a new batch, and the gradient over all processes."""
         batch = self.draw(self.rng, math.ceil(self.pace.batch_size / self.processes))
         with self.runtime.autocast(reduced_precision):
-            loss = self.player.loss(batch, self.rng)
+            rests = self.player.unopposed if self.moves % self.opposed else None
+            loss = (rests or self.player.loss)(batch, self.rng)
         slopes = torch.autograd.grad(loss, self.weights, materialize_grads=True)
         if self.processes > 1:
             flat = average(torch.cat([slope.flatten() for slope in slopes]))
@@ -106,28 +114,39 @@ class Turn:
         loss, slopes = self.slopes()
         with torch.no_grad():
             self.loss.copy_(loss)
-            # The function, because making a torch.optim.AdamW imports the compiler, which takes as long as a small fit.
-            adamw(
-                self.weights,
-                slopes,
-                self.moments[0],
-                self.moments[1],
-                [],
-                self.counts,
-                fused=True,
-                lr=self.rate,
-                beta1=self.pace.betas[0],
-                beta2=self.pace.betas[1],
-                weight_decay=self.pace.weight_decay,
-                eps=1e-8,
-                amsgrad=False,
-                maximize=False,
-            )
+            self._descend(slopes)
             if self.player.constrain is not None:
                 self.player.constrain()
             if self.pace.average:
                 for mean, value in zip(*self.pairs, strict=True):
                     mean.lerp_(value, self.share)
+
+    def _descend(self, slopes: list[Tensor]) -> None:
+        pace, lists = self.pace, (self.weights, slopes, *self.moments, self.counts)
+        weights, plain, means, squares, counts = (
+            [value for value, even in zip(values, self.evened, strict=True) if not even] for values in lists
+        )
+        # The function, because making a torch.optim.AdamW imports the compiler, which takes as long as a small fit.
+        adamw(
+            weights,
+            plain,
+            means,
+            squares,
+            [],
+            counts,
+            fused=True,
+            lr=self.rate,
+            beta1=pace.betas[0],
+            beta2=pace.betas[1],
+            weight_decay=pace.weight_decay,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
+        for weight, slope, mean in compress(zip(self.weights, slopes, self.moments[0], strict=True), self.evened):
+            ahead = slope.lerp_(mean.lerp_(slope, 1 - pace.betas[0]), pace.betas[0])
+            step = evened(ahead.bfloat16() if self.runtime.bfloat16 else ahead).to(weight.dtype)
+            weight.mul_(1 - pace.weight_decay * self.rate).addcmul_(step, self.rate, value=-pace.orthogonal)
 
     def _capture(self) -> torch.cuda.CUDAGraph:
         graph = torch.cuda.CUDAGraph()

@@ -16,7 +16,7 @@ from robustgen.fitting.recipe import Recipe
 from robustgen.fitting.subgroups import tilts_for
 from robustgen.fitting.survey import Survey
 from robustgen.games.damage import Damage
-from robustgen.games.robust import QUARTERS, RobustGame
+from robustgen.games.robust import RobustGame
 from robustgen.networks.classifiers import Members, two_valued
 from robustgen.networks.dense import DenseCritic
 from robustgen.networks.generative import ConvCritic, ConvGenerator, DenseGenerator
@@ -25,11 +25,14 @@ from robustgen.tasks.base import Task, Verdict
 
 PUSH, FARTHEST = 0.03, 3.0  # The automatic radius is this share of the distance between neighbours, up to a limit.
 SWAP, MAX_SWAP = 0.3, 0.1  # The share of the features that are swapped, for each unit of doubt in the labels.
-# The shares of the rows that have stale and imprecise cells. More than this costs accuracy on whole rows.
-STALE_ROWS, JITTERED_ROWS = 0.2, 0.2
+# The shares of the rows that have stale and imprecise cells, in the smoothest tables and the most intricate. More than
+# this costs accuracy on whole rows.
+STALE_ROWS, JITTERED_ROWS = (0.2, 0.1), (0.2, 0.05)
 STALE_CELLS, JITTER = 0.1, 0.3  # In such a row: the share of its cells, and the noise in standard deviations.
-LONGER = (1.0, 2.5)  # What the last stage's steps are multiplied by, from the automatic radius to four times that.
-SELDOM = 16  # Steps between G's turns at the automatic radius. D's are rarer still, unless the user sets its weight.
+KEEN = 4  # From this many automatic radii on, the game is played in full.
+LONGER = (1.0, 2.5)  # What the last stage's steps are multiplied by, from the automatic radius to there.
+SELDOM = (8, 1)  # Likewise, the steps between those in which C faces G. Short moves would not repay their time.
+G_WAITS = 4  # G learns once in this many of those. D's turns are rarer still, unless the user sets its weight.
 LINEAR_PACE = Pace(0.05, 1024)  # A batch's budget goes to one row, and must carry it far beyond its margin.
 LABEL_GAIN = 6  # One label among many other inputs would go unheard for a long time.
 MULTIPLIERS = {"transport": 0.1, "conditional": 50.0}
@@ -42,7 +45,8 @@ class Adversary:
     Attributes
     ----------
     recipe : the one that was asked for, with the steps and the pace that C needs against these players
-    quarters, damaging : how many quarters of the rows G moves, and whether cells are damaged at random too
+    keenness : how much of the game is played, from 0 at the automatic radius to 1
+    damaging : whether cells are damaged at random too
     """
 
     ball: WassersteinBall
@@ -52,7 +56,7 @@ class Adversary:
     generator: nn.Module | None = None
     distance: Distance | None = None
     paces: dict[str, Pace] = field(default_factory=dict)
-    quarters: int = QUARTERS
+    keenness: float = 1.0
     damaging: bool = False
 
     @classmethod
@@ -73,8 +77,8 @@ class Adversary:
             return nobody._conditional()
         return nobody._transport(ball.radius / usual, isinstance(classifier.member(0), nn.Linear))
 
-    def _transport(self, keenness: float, linear: bool) -> Self:
-        """A `Mover` for a radius that is `keenness` times the automatic one. The wider, the more work it is given."""
+    def _transport(self, radii: float, linear: bool) -> Self:
+        """A `Mover` for a radius that is `radii` times the automatic one. The wider, the more work it is given."""
         recipe, survey, box = self.recipe, self.survey, self.recipe.settings.box
         shape, n_outputs = tuple(survey.sample.shape[1:]), self.task.n_outputs
         if box is not None:
@@ -82,20 +86,21 @@ class Adversary:
         else:
             generator = Mover(shape, n_outputs, self.ball.label_cost < math.inf, bounded=not linear)
         free = box is None and not linear  # A linear C cannot tell damaged rows, so whole ones would pay for them.
-        quarters = int(np.clip(round(keenness), 1, QUARTERS)) if free else QUARTERS
-        every, heeded = SELDOM // quarters, recipe.settings.multiplier != "auto"
+        keenness = float(np.interp(radii, (1, KEEN), (0, 1))) if free else 1.0
+        opposed = round(1 / np.interp(keenness, (0, 1), np.reciprocal(SELDOM, dtype=float)))
+        every, heeded = G_WAITS * opposed, recipe.settings.multiplier != "auto"
         paces = {
             "generator": Pace(1e-2, recipe.pace.batch_size // 4, every=every),
             "critic": Pace(1e-2, 64, (0.5, 0.99), every=1 if heeded else 2 * every),
         }
-        recipe = _with_longer_finish(recipe, float(np.interp(quarters, (1, QUARTERS), LONGER)))
+        recipe = _with_longer_finish(recipe, float(np.interp(keenness, (0, 1), LONGER)))
         return replace(
             self,
-            recipe=replace(recipe, pace=LINEAR_PACE) if linear else recipe,
+            recipe=replace(recipe, pace=LINEAR_PACE if linear else replace(recipe.pace, opposed=opposed)),
             generator=generator,
             distance=_distance(recipe, shape, n_outputs, survey.examples.form == "image"),
             paces=paces,
-            quarters=quarters,
+            keenness=keenness,
             # A number is read off its features finely, so damage cost regression a tenth of its accuracy.
             damaging=free and survey.examples.form == "table" and self.task.kind != "numbers",
         )
@@ -130,16 +135,15 @@ class Adversary:
         doubt = survey.doubt if task.kind == "classes" else 0.0
         # Where neighbours are far closer than other rows, a blend would land among rows of a third class.
         mixup = min(self.recipe.mixup, (0.7 + min(0.8, 10 * doubt)) * survey.geometry.near / survey.geometry.apart)
-        if (
-            moving and verdict is None
-        ):  # While labels are in doubt, swaps of features keep C from learning rows by heart.
-            swap = min(MAX_SWAP, SWAP * doubt)
+        if moving and verdict is None:
+            # While labels are in doubt, swaps of features keep C from learning rows by heart.
+            swap = min(MAX_SWAP, SWAP * doubt) * (survey.examples.form != "table")
             swaps = Damage(1.0, swap, 0.0, survey.sample[0]) if swap else None
             return RobustGame(
                 classifier, None, None, self.ball, 0.0, mixup, task.class_weights, task.loss, damage=swaps
             )
         if moving:  # A blend of two moved rows is nearer to the data than either, which undoes G's work.
-            mixup *= (QUARTERS - self.quarters) / (QUARTERS - 1)
+            mixup *= 1 - self.keenness
         return RobustGame(
             classifier,
             self.generator,
@@ -149,8 +153,7 @@ class Adversary:
             mixup,
             task.class_weights,
             task.loss,
-            damage=_damage(survey.sample) if self.damaging else None,
-            quarters=self.quarters,
+            damage=_damage(survey.sample, survey.intricacy) if self.damaging else None,
             tilts=None if verdict is None else _tilts(survey.examples, verdict),
         )
 
@@ -165,9 +168,10 @@ def _tilts(examples: Examples, verdict: Verdict) -> Tensor | None:
     return None if examples.subgroups is None else torch.from_numpy(tilts_for(examples, verdict)[examples.subgroups])
 
 
-def _damage(sample: Tensor) -> Damage:
+def _damage(sample: Tensor, intricacy: float) -> Damage:
     """No row has an indicator between its two values, so those are never jittered."""
-    return Damage(STALE_ROWS, STALE_CELLS, JITTERED_ROWS, JITTER * sample.std(0, correction=0) * ~two_valued(sample))
+    stale, jittered = (float(np.interp(intricacy, (0, 1), shares)) for shares in (STALE_ROWS, JITTERED_ROWS))
+    return Damage(stale, STALE_CELLS, jittered, JITTER * sample.std(0, correction=0) * ~two_valued(sample))
 
 
 def _distance(recipe: Recipe, shape: tuple[int, ...], n_outputs: int, images: bool) -> Distance | None:

@@ -12,10 +12,12 @@ from robustgen.fitting.survey import Survey
 from robustgen.tasks.base import Task
 
 USUAL_ROWS = 4000  # The presets are for this many rows,
-USUAL_OUTPUTS = 5  # and this many outputs.
+USUAL_OUTPUTS = 10  # and up to this many outputs.
 MANY_ROWS = 30_000  # From here on, one wide network serves better than several narrow ones.
 MANY_OUTPUTS = 100  # Likewise.
-EFFORT = (0.6, 1.2)  # Factors on the steps, for the smoothest tables and the most intricate.
+EFFORT = (0.55, 1.0)  # Factors on the steps, for the smoothest tables and the most intricate.
+DETAIL = (0.5, 2.0)  # Likewise on the rate of orthogonal steps, which learn fine detail several times as fast,
+SMOOTH = 0.2  # and wrong labels too, so that a table of less intricacy than this takes none.
 WARM = 0.38  # The share of the first stage after which the members know enough to judge labels.
 STEPS_A_ROUND, MAX_ROUNDS = 250, 8  # Between two rounds of rectifying, the members need time to follow.
 PASSES_A_REVIEW, MIN_REVIEWS, MAX_REVIEWS = 2, 4, 50
@@ -49,13 +51,14 @@ class Recipe:
 
     def suited_to(self, task: Task, survey: Survey) -> Self:
         """The recipe with the steps and the mixup that this task needs, and a table as intricate as this one."""
-        effort, examples = task.effort, survey.examples
+        effort, examples, detail = task.effort, survey.examples, 0.0
         if examples.form == "image":
             effort = 1.0
         elif examples.form == "table" and task.kind == "classes" and not self.settings.own_network:
-            effort = float(np.interp(survey.intricacy, (0, 1), EFFORT))
+            effort, detail = (float(np.interp(survey.intricacy, (0, 1), ends)) for ends in (EFFORT, DETAIL))
             effort = effort if len(examples) < MANY_ROWS else 1.0  # The views have seen a sample only.
-        return replace(self, steps=self.steps * effort, mixup=self.mixup * task.mixing)
+        pace = replace(self.pace, orthogonal=detail * (survey.intricacy > SMOOTH))
+        return replace(self, steps=self.steps * effort, mixup=self.mixup * task.mixing, pace=pace)
 
     @property
     def stage_steps(self) -> tuple[int, int]:
@@ -106,7 +109,7 @@ def _for_flat_rows(n_rows: int, n_outputs: int) -> Recipe:
         batch_size=int(np.clip(recipe.pace.batch_size * size ** (1 / 3), 48, 512)) // 16 * 16,
         weight_decay=recipe.pace.weight_decay * (1 if n_rows < MANY_ROWS else 4),
     )
-    steps = recipe.steps * size ** (0.3 if size < 1 else 0.75) * (min(n_outputs, 30) / USUAL_OUTPUTS) ** 0.2
+    steps = recipe.steps * size ** (0.3 if size < 1 else 0.75) * np.clip(n_outputs / USUAL_OUTPUTS, 1, 3) ** 0.15
     return replace(recipe, pace=pace, steps=min(steps, 15 * n_rows**0.5), mixup=recipe.mixup * min(1, 5 / size))
 
 

@@ -60,8 +60,9 @@ def fit(
     history += [entry | {"step": entry["step"] + history[-1]["step"]} for entry in later]
 
     verdict = review.revised(served)
-    scale, shift = task.calibrate(centre.outputs(served), verdict, survey.examples)
-    served.calibrate(scale, shift if game.tilts is None else 0.0)  # A shift would undo the tilts between classes.
+    if recipe.settings.rectify or task.kind == "numbers":
+        scale, shift = task.calibrate(centre.outputs(served), verdict, survey.examples)
+        served.calibrate(scale, shift if game.tilts is None else 0.0)  # A shift would undo the tilts between classes.
     game.cpu()
     outside = fit_on_game(recipe.settings.classifier, centre, game) if recipe.settings.outside else None
     return Result(game, survey, replace(verdict, prior=centre.first().prior), history, outside)

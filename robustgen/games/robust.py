@@ -2,7 +2,7 @@
 how far it strays, and a classifier C learns from it."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -17,7 +17,6 @@ from robustgen.games.damage import Damage
 from robustgen.networks.classifiers import Members
 from robustgen.networks.movers import Losses, Mover
 
-QUARTERS = 4
 ANSWERED_ROWS, ANSWERED_CELLS = 128, 2**18  # In one pass through C, whose gradient needs all its activations.
 
 
@@ -48,8 +47,8 @@ def generate(
         return centre
     x, labels = centre
     if isinstance(generator, Mover) and labels is not None:
-        moved = generator(x, labels, losses, ball.radius, ball.label_cost, rng)
-        (x_moved, labels_moved), effort = ball.project(x, labels, *moved, mean), generator.effort()
+        x_moved, labels_moved = generator(x, labels, losses, ball.radius, ball.label_cost, rng)
+        (x_moved, labels_moved), effort = ball.project(x, labels, x_moved, labels_moved, mean), generator.effort()
         return Sample(x.lerp(x_moved, effort), labels if labels_moved is labels else labels.lerp(labels_moved, effort))
     return Sample(generator(rng.normal(len(x), generator.noise_size), labels), labels)  # type: ignore[arg-type]
 
@@ -86,8 +85,6 @@ class RobustGame(Game):
         Each row's loss, from C's outputs and the labels.
     damage : Damage, optional
         Random changes to C's rows, which G then moves further.
-    quarters : int
-        How many quarters of C's rows a `Mover` spends the radius on. Each needs C's gradient, so fewer are quicker.
     tilts : Tensor, optional
         Factors on the labels of each row of the centre, which shift mass between rows and classes. It needs a `Batch`.
     """
@@ -107,13 +104,12 @@ class RobustGame(Game):
         loss: Callable[[Tensor, Tensor], Tensor] = cross_entropy,
         *,
         damage: Damage | None = None,
-        quarters: int = QUARTERS,
         tilts: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.classifier, self.generator, self.distance = classifier, generator, distance
         self.ball, self.multiplier, self.mixup, self.loss = ball, multiplier, mixup, loss
-        self.damage, self.quarters = damage, quarters
+        self.damage = damage
         self.register_buffer("class_weights", class_weights)
         self.register_buffer("tilts", tilts)
 
@@ -124,7 +120,8 @@ class RobustGame(Game):
         if self.generator is not None:
             constrain = self.generator.constrain if isinstance(self.generator, Mover) else None
             players["generator"] = Player(self.generator, self.generator_loss, constrain)
-        return players | {"classifier": Player(self.classifier, self.classifier_loss)}
+        unopposed = partial(self.classifier_loss, opposed=False)
+        return players | {"classifier": Player(self.classifier, self.classifier_loss, unopposed=unopposed)}
 
     def critic_loss(self, batch: Sample | Batch, rng: Random) -> Tensor:
         centre = Sample(batch.x, batch.labels)
@@ -144,10 +141,11 @@ class RobustGame(Game):
                 strayed = strayed * (batch_mean(strayed.detach()[None]) > 0)
         return self.multiplier * strayed - self.risk(self.classifier.embed(worst.x), worst.labels)
 
-    def classifier_loss(self, batch: Sample | Batch, rng: Random) -> Tensor:
-        assert batch.labels is not None
+    def classifier_loss(self, batch: Sample | Batch, rng: Random, opposed: bool = True) -> Tensor:
         with torch.no_grad():
-            x, labels = self._partly_moved(self.damage(batch.x, rng) if self.damage else batch.x, batch.labels, rng)
+            rows = Sample(self.damage(batch.x, rng) if self.damage else batch.x, batch.labels)
+            x, labels = self._moved(rows, rng) if opposed else rows
+            assert labels is not None
             if self.tilts is not None:
                 assert isinstance(batch, Batch)
                 labels = labels * self.tilts.index_select(0, batch.rows)
@@ -167,20 +165,7 @@ class RobustGame(Game):
         return self.loss(self.classifier.dealt(self.classifier.embed(x)).to(labels.dtype), labels)
 
     def _moved(self, centre: Sample, rng: Random) -> Sample:
-        """G's answer for the rows that it spends the radius on."""
-        ball = replace(self.ball, radius=self.ball.radius * QUARTERS / self.quarters)
-        return generate(self.generator, ball, centre, rng, self._losses)
-
-    def _partly_moved(self, x: Tensor, labels: Tensor, rng: Random) -> tuple[Tensor, Tensor]:
-        """G's answer for a whole batch. Its quarters interleave, so that every member and process has its share."""
-        pairs = 2 * self.classifier.size
-        if self.quarters == QUARTERS or len(x) < QUARTERS * pairs:
-            return generate(self.generator, self.ball, Sample(x, labels), rng, self._losses)  # type: ignore[return-value]
-        x, labels, end = x.clone(), labels.clone(), len(x) - len(x) % (QUARTERS * pairs)
-        chosen = [each[:end].unflatten(0, (-1, QUARTERS * pairs))[:, : self.quarters * pairs] for each in (x, labels)]
-        for part, moved in zip(chosen, self._moved(Sample(*(c.flatten(0, 1) for c in chosen)), rng), strict=True):
-            part.copy_(moved.view(part.shape))  # type: ignore[union-attr]
-        return x, labels
+        return generate(self.generator, self.ball, centre, rng, self._losses)
 
 
 def _mix(rows: Tensor, share: Tensor) -> Tensor:
