@@ -11,7 +11,7 @@ from torch import Tensor
 
 from robustgen.core.model import Rows, Selected, chunks
 
-Form = Literal["table", "vector", "image"]
+Form = Literal["table", "vector", "text", "image"]
 
 COINCIDENCE = 0.02  # A repeated row is a common case if its cells would meet by chance this share as often.
 LOOKUP, SAMPLE = 6, 2000  # If nineteen in twenty distinct rows come this often, new rows will be the same few too.

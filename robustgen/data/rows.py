@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robustgen.core.examples import Form
 from robustgen.core.model import Rows
 from robustgen.data.kinds import ColumnType
 from robustgen.data.schema import Column
@@ -55,8 +56,9 @@ class Encoder(ABC):
     kind : {"table", "image", "embedding"}
     shape : tuple of int
         The shape of one encoded row.
-    form : {"table", "vector", "image"}
-        As `kind`, but "vector" wherever no single column means much: an embedding, or hundreds of numbers.
+    form : {"table", "vector", "text", "image"}
+        As `kind`, but "text" for nothing but text, and otherwise "vector" wherever no single column means much: an
+        embedding, or hundreds of numbers.
     schema : mapping of str to Column
         What each column of a table holds. It is empty for other input.
     level_counts : list of int
@@ -68,8 +70,8 @@ class Encoder(ABC):
     schema: Mapping[str, Column] = MappingProxyType({})
 
     @property
-    def form(self) -> str:
-        return "vector" if self.kind == "embedding" else self.kind
+    def form(self) -> Form:
+        return "vector" if self.kind == "embedding" else "image" if self.kind == "image" else "table"
 
     @property
     def level_counts(self) -> list[int]:

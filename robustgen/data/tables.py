@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.utils import assert_all_finite, check_array
 from torch import Tensor
 
+from robustgen.core.examples import Form
 from robustgen.core.stored import storable
 from robustgen.data.backbones import Backbone
 from robustgen.data.columns import Category, Date, is_serial
@@ -190,8 +191,8 @@ class TableEncoder(Encoder):
         return len(self.schema)
 
     @property
-    def form(self) -> str:
-        return "vector" if len(self.numeric) > VECTOR_WIDTH else super().form
+    def form(self) -> Form:
+        return "text" if self.kind == "embedding" else "vector" if len(self.numeric) > VECTOR_WIDTH else "table"
 
     @property
     def level_counts(self) -> list[int]:

@@ -48,7 +48,7 @@ STORED = (
     "noise_rate_range_ history_ "
 )
 OPTIONAL = "n_features_in_ feature_names_in_ file_layout_"
-BATCH = {"table": 2048, "vector": 2048, "image": 128}  # Rows that are predicted at a time.
+BATCH = {"table": 2048, "vector": 2048, "text": 2048, "image": 128}  # Rows that are predicted at a time.
 
 
 class RobustEstimator(Saveable, BaseEstimator):

@@ -24,10 +24,10 @@ from robustgen.networks.movers import Mover
 from robustgen.tasks.base import Task, Verdict
 
 PUSH, FARTHEST = 0.03, 3.0  # The automatic radius is this share of the distance between neighbours, up to a limit.
-SWAP, MAX_SWAP = 0.3, 0.1  # The share of the features that are swapped, for each unit of doubt in the labels.
 # The shares of the rows that have stale and imprecise cells, in the smoothest tables and the most intricate. More than
 # this costs accuracy on whole rows.
 STALE_ROWS, JITTERED_ROWS = (0.2, 0.1), (0.2, 0.05)
+SCARCE_STALE_ROWS = (1.0, 0.3)  # Where rows are scarce, stale cells keep C from learning them by heart.
 STALE_CELLS, JITTER = 0.1, 0.3  # In such a row: the share of its cells, and the noise in standard deviations.
 KEEN = 4  # From this many automatic radii on, the game is played in full.
 LONGER = (1.0, 2.5)  # What the last stage's steps are multiplied by, from the automatic radius to there.
@@ -136,12 +136,7 @@ class Adversary:
         # Where neighbours are far closer than other rows, a blend would land among rows of a third class.
         mixup = min(self.recipe.mixup, (0.7 + min(0.8, 10 * doubt)) * survey.geometry.near / survey.geometry.apart)
         if moving and verdict is None:
-            # While labels are in doubt, swaps of features keep C from learning rows by heart.
-            swap = min(MAX_SWAP, SWAP * doubt) * (survey.examples.form != "table")
-            swaps = Damage(1.0, swap, 0.0, survey.sample[0]) if swap else None
-            return RobustGame(
-                classifier, None, None, self.ball, 0.0, mixup, task.class_weights, task.loss, damage=swaps
-            )
+            return RobustGame(classifier, None, None, self.ball, 0.0, mixup, task.class_weights, task.loss)
         if moving:  # A blend of two moved rows is nearer to the data than either, which undoes G's work.
             mixup *= 1 - self.keenness
         return RobustGame(
@@ -153,7 +148,7 @@ class Adversary:
             mixup,
             task.class_weights,
             task.loss,
-            damage=_damage(survey.sample, survey.intricacy) if self.damaging else None,
+            damage=_damage(survey) if self.damaging else None,
             tilts=None if verdict is None else _tilts(survey.examples, verdict),
         )
 
@@ -168,9 +163,11 @@ def _tilts(examples: Examples, verdict: Verdict) -> Tensor | None:
     return None if examples.subgroups is None else torch.from_numpy(tilts_for(examples, verdict)[examples.subgroups])
 
 
-def _damage(sample: Tensor, intricacy: float) -> Damage:
+def _damage(survey: Survey) -> Damage:
     """No row has an indicator between its two values, so those are never jittered."""
+    sample, intricacy = survey.sample, survey.intricacy
     stale, jittered = (float(np.interp(intricacy, (0, 1), shares)) for shares in (STALE_ROWS, JITTERED_ROWS))
+    stale = max(stale, survey.scarcity * float(np.interp(intricacy, (0, 1), SCARCE_STALE_ROWS)))
     return Damage(stale, STALE_CELLS, jittered, JITTER * sample.std(0, correction=0) * ~two_valued(sample))
 
 

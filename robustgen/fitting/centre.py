@@ -39,6 +39,7 @@ class Centre(nn.Module):
         self.folds = torch.from_numpy(examples.folds(recipe.members, runtime.seed_for("folds")))
         known = examples.labelled | examples.checked
         self.weights = torch.from_numpy(examples.weights * np.where(known, 1.0, UNLABELLED * self.rectify))
+        self.teaching = recipe.teaching * torch.from_numpy(~(examples.checked | examples.trusted))[:, None]
         self.augment = augmenter(recipe, examples, task, runtime.seed_for("augment"))
         self._first: Verdict | None = None
         self.read = runtime.place(examples.rows)
@@ -76,6 +77,7 @@ class Centre(nn.Module):
             )
         if self.rectify and verdict.informative:
             lesson = torch.from_numpy(verdict.posterior if self.task.patient and not last else verdict.lesson)
+            lesson = lesson.lerp(torch.from_numpy(verdict.prior), self.teaching) if self.recipe.teaching else lesson
             self.targets.lerp_(lesson.to(self.runtime.device), 1.0 if fresh or self.task.patient else BLEND)
         self.rounds += 1
         return verdict

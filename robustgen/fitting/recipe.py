@@ -17,7 +17,9 @@ MANY_ROWS = 30_000  # From here on, one wide network serves better than several 
 MANY_OUTPUTS = 100  # Likewise.
 EFFORT = (0.55, 1.0)  # Factors on the steps, for the smoothest tables and the most intricate.
 DETAIL = (0.5, 2.0)  # Likewise on the rate of orthogonal steps, which learn fine detail several times as fast,
-SMOOTH = 0.2  # and wrong labels too, so that a table of less intricacy than this takes none.
+SMOOTH, FEW_ROWS = 0.2, 1500  # and wrong labels too, so that a table of less intricacy or fewer rows takes none.
+SCARCE_EFFORT = 1.3  # The least factor where rows are scarce, since C must then learn them all damaged.
+TEACHING = 0.5  # The `teaching` of the smoothest rows, which the pool of views fits better than a network does.
 WARM = 0.38  # The share of the first stage after which the members know enough to judge labels.
 STEPS_A_ROUND, MAX_ROUNDS = 250, 8  # Between two rounds of rectifying, the members need time to follow.
 PASSES_A_REVIEW, MIN_REVIEWS, MAX_REVIEWS = 2, 4, 50
@@ -36,6 +38,7 @@ class Recipe:
     first_share : the share of the steps that the first stage takes
     mixup : the largest share of a second row in a blend
     reviewed : whether the last stage goes on rectifying, as its network soon outgrows the members
+    teaching : the share of an unchecked row's lesson that gives way to the pooled prediction
     """
 
     members: int
@@ -47,18 +50,26 @@ class Recipe:
     first_share: float
     mixup: float
     reviewed: bool = False
+    teaching: float = 0.0
     settings: Settings = field(default_factory=Settings)
 
     def suited_to(self, task: Task, survey: Survey) -> Self:
         """The recipe with the steps and the mixup that this task needs, and a table as intricate as this one."""
-        effort, examples, detail = task.effort, survey.examples, 0.0
+        examples, recipe = survey.examples, replace(self, mixup=self.mixup * task.mixing)
         if examples.form == "image":
-            effort = 1.0
-        elif examples.form == "table" and task.kind == "classes" and not self.settings.own_network:
-            effort, detail = (float(np.interp(survey.intricacy, (0, 1), ends)) for ends in (EFFORT, DETAIL))
-            effort = effort if len(examples) < MANY_ROWS else 1.0  # The views have seen a sample only.
-        pace = replace(self.pace, orthogonal=detail * (survey.intricacy > SMOOTH))
-        return replace(self, steps=self.steps * effort, mixup=self.mixup * task.mixing, pace=pace)
+            return recipe
+        if task.kind != "classes" or self.settings.own_network:
+            return replace(recipe, steps=self.steps * task.effort)
+        recipe = replace(recipe, teaching=TEACHING * (1 - survey.intricacy) * (1 - survey.scarcity))
+        if examples.form != "table":
+            return recipe
+        effort, detail = (float(np.interp(survey.intricacy, (0, 1), ends)) for ends in (EFFORT, DETAIL))
+        effort = max(effort, SCARCE_EFFORT * survey.scarcity * min(1, FEW_ROWS / len(examples)) ** 0.5)
+        return replace(
+            recipe,
+            steps=self.steps * (effort if len(examples) < MANY_ROWS else 1.0),  # The views have seen a sample only.
+            pace=replace(self.pace, orthogonal=detail * (survey.intricacy > SMOOTH and len(examples) > FEW_ROWS)),
+        )
 
     @property
     def stage_steps(self) -> tuple[int, int]:

@@ -14,9 +14,15 @@ from robustgen.fitting.geometry import Geometry
 from robustgen.tasks.base import Task, Verdict
 from robustgen.views.base import Scorer, View, joined
 
-SAMPLE = {"table": 4000, "vector": 4000, "image": 1000}  # Rows from which lengths and quantiles are measured.
+SAMPLE = {
+    "table": 4000,
+    "vector": 4000,
+    "text": 4000,
+    "image": 1000,
+}  # Rows from which lengths and quantiles are measured.
 INTRICATE = (0.06, 0.22)  # The range of the share of what the views explain that the ridge misses.
-NOTHING = 0.002  # If they explain no more than this, the network may yet find a pattern that is finer still.
+LUCK = 12  # Over rows times outputs, this is the share of the labels' variance that more views may explain by chance.
+SCARCE = (2, 15)  # The range of the rows for each weight of a linear model.
 FADING = (10_000, 60_000)  # Over this range of rows, the network takes over the choice of the columns that matter.
 
 
@@ -66,8 +72,17 @@ class Survey:
             predictions,
             scorers,
             verdict,
-            _intricacy(examples, task, predictions),
+            # If no view finds anything, the network may yet find a pattern that is finer still.
+            _intricacy(examples, task, predictions) if verdict is not None and verdict.informative else 1.0,
         )
+
+    @property
+    def scarcity(self) -> float:
+        """From 0, if a table has plenty of rows for each column and class, to 1, if it has few."""
+        if self.examples.form != "table" or self.verdict is None:
+            return 0.0
+        cells = self.sample.shape[1] * max(1, self.verdict.prior.shape[1] - 1)
+        return float(np.interp(np.log(len(self.examples) / cells), np.log(SCARCE), (1, 0)))
 
     @property
     def doubt(self) -> float:
@@ -80,7 +95,7 @@ class Survey:
 
 def _intricacy(examples: Examples, task: Task, predictions: dict[str, np.ndarray]) -> float:
     if "ridge" not in predictions or len(predictions) == 1:
-        return 1.0
+        return float(examples.form != "text")  # The scores of its views are all that a text needs.
     rows = examples.some(SAMPLE["table"], 0)
     signal = task.signal(examples.given[rows])
     signal, *views = ((each - each.mean(0)).ravel() for each in (signal, *(v[rows] for v in predictions.values())))
@@ -89,8 +104,8 @@ def _intricacy(examples: Examples, task: Task, predictions: dict[str, np.ndarray
         columns = np.column_stack(views)
         return float(np.square(columns @ np.linalg.lstsq(columns, signal)[0]).sum() / (signal @ signal + 1e-12))
 
-    additive = explained([views[list(predictions).index("ridge")]]) / (explained(views) + NOTHING)
-    return float(np.interp(1 - additive, INTRICATE, (0, 1)))
+    everything, additive = explained(views), explained([views[list(predictions).index("ridge")]])
+    return float(np.interp((everything - additive - LUCK / signal.size) / (everything + 1e-9), INTRICATE, (0, 1)))
 
 
 def _look(

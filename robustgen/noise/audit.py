@@ -18,7 +18,12 @@ LUCK = 8.0  # Nats that the pool may gain on labels that nothing predicts.
 ENOUGH = 100  # With fewer rows outside its commonest class, a sample cannot show that a larger set is unpredictable.
 SURE = 0.9  # With less belief in noise than this, the range of its rate begins at zero.
 Z = 1.645  # Standard errors on either side of a 90% range.
-OVERLAP = 0.15  # The share of a counted rate that may still be overlap.
+# Above a floor, the labels that predictions dispute may be overlap or noise. At most this share of them was counted into
+# the rate wrongly, and in a table at most this share was left out.
+OVERLAP, UNCOUNTED = 0.25, 0.6
+# People and rules label texts, and err on the ambiguous ones, which leaves no floor. So this share of the labels of
+# texts is taken for a guess among the likely classes; and this share of the disputed, for mistakes that views learned.
+GUESSED, LEARNED = 0.45, 0.25
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,8 @@ def audit(
         learned = checks.learn(examples, views, found.prior, found.posterior, found.noise.expected, seed)
         found = replace(found, prior=learned.prior, posterior=learned.posterior, rate_range=learned.rate_range)
     else:
+        if examples.form == "text" and known is None and informative and examples.votes is None:
+            found = _with_guesses(found, examples)
         found = replace(found, rate_range=_range(found, examples, known is not None))
     return settled(found, examples)
 
@@ -163,6 +170,19 @@ def _items(examples: Examples, annotators: np.ndarray) -> np.ndarray:
     ]
 
 
+def _with_guesses(found: Audit, examples: Examples) -> Audit:
+    """Allow for mistakes that no floor shows, in so far as none was found."""
+    posterior = found.posterior + np.float32(GUESSED) * (found.prior - found.posterior)
+    hedge = np.float32(LEARNED * _disputed(found, examples))
+    return replace(found, posterior=posterior, prior=found.prior + hedge * (1 / found.prior.shape[1] - found.prior))
+
+
+def _disputed(found: Audit, examples: Examples) -> float:
+    """The share of the labels that are open to doubt and differ from the prediction."""
+    differs = (found.prior.argmax(1) != examples.given) & ~examples.trusted
+    return float(np.average(differs, weights=examples.weights * examples.labelled))
+
+
 def _range(found: Audit, examples: Examples, known: bool) -> tuple[float, float]:
     """The rates that the labels alone leave open.
 
@@ -170,11 +190,12 @@ def _range(found: Audit, examples: Examples, known: bool) -> tuple[float, float]
     """
     given, weights, noise = examples.given, examples.weights * examples.labelled, found.noise
     rate = np.average(1 - found.posterior[np.arange(len(given)), given], weights=weights)
-    disputed = np.average((found.prior.argmax(1) != given) & ~examples.trusted, weights=weights)
-    margin = Z * np.sqrt((max(rate, disputed) + 1 / len(given)) / examples.labelled.sum())
+    disputed = max(rate, _disputed(found, examples))
+    margin = Z * np.sqrt((disputed + 1 / len(given)) / examples.labelled.sum())
     if known:
         return max(0.0, rate - margin), rate + margin * (rate > 0)
     if noise.belief < SURE:
-        return 0.0, min(1.0, max(rate, disputed) + margin)
-    low = rate - max(Z * found.spread, OVERLAP * rate + margin / 2)
-    return max(0.0, low), min(1.0, max(rate, (rate + disputed) / 2) + margin)
+        return 0.0, min(1.0, disputed + margin)
+    low = rate - max(Z * found.spread, OVERLAP * (disputed - rate) + margin)
+    high = rate + UNCOUNTED * (disputed - rate) if examples.form == "table" else disputed
+    return max(0.0, low) * (examples.form != "text"), min(1.0, high + margin)

@@ -15,7 +15,10 @@ WEAK, FAINT = 0.35, 0.1  # except in this share of tables that explain next to n
 STEPPED = 0.01  # The same share of the other tables.
 CLEAN = 0.65  # The prior chance that there is no floor.
 ONE_WAY, ONE_WAY_SHARE = 2.5, 0.15  # Overlap may leave this many standard errors, or this share, of them one-way.
-FALL = 1.8  # From a region's mean to its floor, in units of the fall to its surer half.
+FALL = 0.7  # From the mean of both bands down to the floor, in units of the fall from one to the other.
+# Classes that overlap everywhere leave every region flat too. So where predictions explain less of the labels than
+# this share, flat regions lose these log-odds for each unit that is lacking.
+DISTINCT, STEEP = 0.3, 30
 CERTAIN = 3.0  # Log-odds of a floor at which only its height is still in question.
 MIN_REGION = 20  # With fewer rows, a region's labels say too little.
 
@@ -55,11 +58,15 @@ def plateau(
     return Plateau(odds, height, np.sqrt(weights @ np.square(floors[1:] - height)))
 
 
+def explained(predicted: np.ndarray) -> float:
+    """The share of the labels' variance that the predictions account for."""
+    return float(predicted.var(1).sum() / (1 - np.square(predicted.mean(1)).sum() + 1e-9))
+
+
 def even_noise(predicted: np.ndarray, given: np.ndarray) -> Plateau:
     """The floor that every label has, even where it is least expected."""
     (k, n), named = predicted.shape, np.arange(len(predicted))[:, None] == given
-    explained = predicted.var(1).sum() / (1 - np.square(predicted.mean(1)).sum() + 1e-9)
-    weak = STEPPED + WEAK * np.exp(-explained / FAINT)
+    weak = STEPPED + WEAK * np.exp(-explained(predicted) / FAINT)
     low, _, high, _ = np.split(named.ravel()[predicted.ravel().argsort()], np.int_(np.multiply(BANDS, k * n)))
     floor = plateau(low, high, k, 0.9 / k, weak=weak)
     if k == 2 or floor.odds < CERTAIN:
@@ -89,28 +96,35 @@ class Hearts:
     everywhere : in the whole of that region
     mistakes, sizes : other labels than the class's own, and all labels, in the part of it that is free of overlap
     rates : the floor under the share of mistakes; NaN for a class without a region in which its own label leads
+    flat : the log-odds that there is such a floor, be it of another height in each region
     """
 
     everywhere: np.ndarray
     mistakes: np.ndarray
     sizes: np.ndarray
     rates: np.ndarray
+    flat: float
 
     @classmethod
     def of(cls, predicted: np.ndarray, given: np.ndarray) -> Self:
         (k, n), regions = predicted.shape, predicted.argmax(0)
         second, best = np.partition(predicted, k - 2, axis=0)[-2:]
         order, sizes = np.lexsort([second - best, regions]), np.bincount(regions, minlength=k)
-        heart = order[np.arange(n) - (sizes.cumsum() - sizes)[regions[order]] < sizes[regions[order]] / 2]
-        cells = regions * k + given
-        inner, whole = (np.bincount(each, minlength=k * k).reshape(k, k) for each in (cells[heart], cells))
-        near, mean = (1 - each.diagonal() / each.sum(1).clip(1) for each in (inner, whole))
-        # Overlap shows as a rise from the surer half to the whole, beyond chance, and goes on falling in that half.
-        rise = (mean - near - np.sqrt(mean * (1 - mean) / sizes.clip(1))).clip(0)
+        place = np.empty(n)
+        place[order] = (np.arange(n) + 0.5 - (sizes.cumsum() - sizes)[regions[order]]) / sizes[regions[order]]
+        bands, cells = np.searchsorted(np.multiply(BANDS, 2), place), regions * k + given
+        low, middle, high, edge = (np.bincount(cells[bands == b], minlength=k * k).reshape(k, k) for b in range(4))
+        inner, whole = low + middle, low + middle + high
+        near, far, mean = (1 - each.diagonal() / each.sum(1).clip(1) for each in (inner, high, whole))
+        # Overlap shows as a rise from one band to the other, beyond chance, and goes on falling in the surer one.
+        rise = (far - near - 2 * np.sqrt(mean * (1 - mean) / sizes.clip(1))).clip(0)
         usable = (sizes >= MIN_REGION) & (inner.argmax(1) == np.arange(k))
         counts = np.where(rise[:, None] > 0, inner, whole) * usable[:, None]
         rates = np.where(usable, np.maximum(mean - FALL * rise, near / 2), np.nan)
-        return cls(whole, counts - np.diag(counts.diagonal()), counts.sum(1), rates)
+        disputed = regions != given
+        floor = plateau(disputed[bands == 0], disputed[bands == 2], k / (k - 1), 0.9 * (k - 1) / k, weak=STEPPED)
+        flat = floor.odds - STEEP * max(0, DISTINCT - explained(predicted))
+        return cls(whole + edge, counts - np.diag(counts.diagonal()), counts.sum(1), rates, flat)
 
     def one_way(self) -> float:
         """The log-odds of noise, from the mistakes that the flow back cannot match."""

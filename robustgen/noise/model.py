@@ -15,7 +15,11 @@ from robustgen.noise.pool import Pool
 COST_OF_A_CELL = 0.7  # Nats that an uneven matrix gains by chance for each kind of mistake that it counts,
 COST_OF_A_MATRIX = 5.0  # and the prior log-odds against it.
 COST_OF_A_TILT = 1.5  # The same once a floor is evident, which may be uneven too.
-MISFIT = 3.0  # Nats that even noise can lose only because the pool's form suits it less.
+MISFIT = (-3.0, 4.0)  # Beyond these nats, even noise may lose or gain only by how well the pool's form suits it.
+EVIDENT = (
+    2.0  # Flat regions count this much more, so that a faint sign of them does not charge clean labels a high rate.
+)
+SORTING = 10  # Steps of expectation-maximisation that tell counted mistakes from overlap.
 UNSEEN = 1e-3  # The least chance of noise, which keeps the rows of a clean set in a useful order.
 NEGLIGIBLE = 0.02  # An account with this share of that chance is not worth its time.
 PRIOR_ROWS, PRIOR_MISTAKES = 5, 5  # Each class starts with this many rows' worth of the even rate and destinations.
@@ -61,11 +65,21 @@ class Account:
     def of(cls, chance: float, matrix: np.ndarray, views: Sequence[np.ndarray], examples: Examples) -> Self:
         return cls(float(chance), matrix, Pool.fit(views, matrix.T[examples.given], examples.weights, matrix))
 
+    def refined(self, views: Sequence[np.ndarray], examples: Examples) -> Self:
+        """The account whose matrix best explains the labels under this one's pool."""
+        prior, matrix = self.pool(views), self.matrix
+        named = (examples.given[:, None] == np.arange(len(matrix))) * examples.weights[:, None]
+        for _ in range(SORTING):
+            joint = prior * matrix.T[examples.given]
+            flows = (joint / joint.sum(1, keepdims=True)).T @ named + PRIOR_ROWS * self.matrix
+            matrix = flows / flows.sum(1, keepdims=True)
+        return self.of(self.chance, matrix, views, examples)
+
 
 def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> tuple[list[Account], float]:
     """The accounts of labelled `examples` that rival `plain`, which has no noise, and the spread of their rate.
 
-    Noise may be even, or differ between classes. Its matrix is counted where predictions are surest, not fitted,
+    Noise may be even, or differ between classes. Its matrix is first counted where predictions are surest,
     since the likelihood is nearly flat from no noise up to that count.
     """
     predicted, k = plain(views).T, views[0].shape[1]
@@ -86,9 +100,11 @@ def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> tup
     by_uneven -= COST_OF_A_CELL * np.count_nonzero(hearts.mistakes)
 
     one_way = expit(max(by_uneven - max(0.0, by_even) - COST_OF_A_MATRIX, hearts.one_way()))
-    flat = (1 - one_way) * max(UNSEEN, expit(floor.odds + max(by_even, -MISFIT)))
+    flat = (1 - one_way) * max(UNSEEN, expit(floor.odds + np.clip(by_even, *MISFIT)))
     lopsided = expit(by_uneven - by_even - COST_OF_A_TILT)
-    chances = flat * (1 - lopsided), one_way + flat * lopsided
+    chances = flat * (1 - lopsided), one_way + flat * lopsided + (1 - one_way - flat) * expit(EVIDENT * hearts.flat)
+    if chances[1] > NEGLIGIBLE:
+        accounts[1] = accounts[1].refined(views, examples)
     weighed = [replace(each, chance=float(chance)) for each, chance in zip(accounts, chances, strict=True)]
     return [each for each in weighed if each.chance > NEGLIGIBLE * sum(chances)], others * floor.spread
 

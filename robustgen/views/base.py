@@ -53,7 +53,7 @@ class Scores:
 class View(ABC):
     """A quick model of another kind than the network. To add one, subclass this and list it in `views.VIEWS`."""
 
-    forms: ClassVar[tuple[str, ...]] = ("table", "vector")
+    forms: ClassVar[tuple[str, ...]] = ("table", "vector", "text")
     appends: ClassVar[bool] = False  # Whether it may widen the rows, which a ready-made network could not take.
 
     @classmethod

@@ -1,17 +1,14 @@
 """A ridge regression on the columns and their ramps."""
 
-from typing import Self
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from robustgen.core.examples import Examples
 from robustgen.core.model import Mapped, chunks
-from robustgen.data.tables import TableEncoder
 from robustgen.networks.classifiers import Ramps
 from robustgen.tasks.base import Task
-from robustgen.views.base import Scores, Source, View
+from robustgen.views.base import Scores, View
 
 N_FOLDS = 5
 MAX_ROWS, SAMPLE = 20_000, 4000
@@ -19,12 +16,9 @@ STRENGTHS = 10.0 ** np.arange(4.5, -0.1, -0.75)  # In rows' worth of a typical c
 
 
 class Ridge(View):
-    @classmethod
-    def of(cls, source: Source, task: Task) -> Self | None:
-        # Pure text has ridge views of its own. Their scores lie in the span of its columns, so another linear fit
-        # would tell the folds' models apart, and recover held-out labels.
-        text = isinstance(source.encoder, TableEncoder) and source.encoder.kind == "embedding"
-        return None if text else super().of(source, task)
+    # Text has ridge views of its own. Their scores lie in the span of its columns, so another linear fit would tell
+    # the folds' models apart, and recover held-out labels.
+    forms = ("table", "vector")
 
     def cross_fit(self, examples: Examples, task: Task, seed: int) -> Scores:
         folds, known = torch.from_numpy(examples.folds(N_FOLDS, seed)), examples.some(MAX_ROWS, seed)
