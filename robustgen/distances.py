@@ -1,7 +1,7 @@
 """Distances between two samples, behind one interface."""
 
 import math
-from typing import TypeVar
+from typing import TypeVar, overload
 
 import numpy as np
 import pandas as pd
@@ -129,6 +129,10 @@ def _unit_trace(matrices: Tensor) -> Tensor:
 DISTANCES: dict[str, type[Distance]] = {"wasserstein": Wasserstein, "js": JensenShannon, "discrepancy": Discrepancy}
 
 
+@overload
+def discrepancy(A: np.ndarray, B: np.ndarray) -> float: ...
+@overload
+def discrepancy(A: ArrayLike | Tensor, B: ArrayLike | Tensor) -> float | Tensor: ...
 def discrepancy(A: ArrayLike | Tensor, B: ArrayLike | Tensor) -> float | Tensor:
     """The discrepancy ``4·‖AᵀA/m − BᵀB/n‖₂`` between two samples.
 

@@ -206,7 +206,7 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         self.classes_, self.class_shares_ = task.classes, task.shares(examples)
         self.subgroups_ = None if subgroups is None else subgroup_table(examples, verdict, parts, task.classes)
         self.pred_probs_ = verdict.prior / verdict.prior.sum(1, keepdims=True, dtype=float)
-        self.accuracy_ = task.accuracy(examples, verdict)
+        self.accuracy_: float | None = task.accuracy(examples, verdict)
         self.transition_matrix_, quality = (
             verdict.findings["transition_matrix_"],
             verdict.findings["annotator_quality_"],

@@ -135,7 +135,7 @@ class RobustEstimator(Saveable, BaseEstimator):
         views = [view for view in views_of(source, task) if not (keep_width and view.appends)]
         result = fit(examples, task, views, recipe, runtime, callbacks)
 
-        vars(self).pop("history_", None)  # Until here, an interrupted refit leaves the earlier model whole.
+        self.__dict__.pop("history_", None)  # Until here, an interrupted refit leaves the earlier model whole.
         self._keep(task, encoder, result, X)
         codes = examples.given if task.kind == "classes" else None
         self.fingerprint_ = Fingerprint.of(examples.rows, codes, from_encoder=True)
@@ -155,7 +155,7 @@ class RobustEstimator(Saveable, BaseEstimator):
         self.noise_, self.noise_rate_, self.noise_rate_range_ = verdict.noise, verdict.rate, verdict.rate_range
         self.estimator_ = result.outside
         for name in OPTIONAL.split():
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if isinstance(encoder, TableEncoder | SparseEncoder) and not (isinstance(X, Dataset) or holds_text(X)):
             validate_data(self, X, skip_check_array=True)
 

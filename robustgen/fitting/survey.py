@@ -112,7 +112,8 @@ def _look(
     examples: Examples, task: Task, views: Sequence[View], seed: int
 ) -> tuple[Examples, dict[str, np.ndarray], list[Scorer]]:
     """The examples with the columns and the relevance that the views add, and the views' predictions and scorers."""
-    predictions, scorers = {}, []
+    predictions: dict[str, np.ndarray] = {}
+    scorers = []
     for view in views:
         found = view.cross_fit(examples, task, seed)
         predictions |= found.predictions

@@ -133,7 +133,7 @@ def _search(holds: np.ndarray, errors: np.ndarray, n_slices: int) -> list[list[i
         narrowed = _excess(holds & holds[chosen[0]], errors, seeking & left, least)
         if narrowed.max() > scores.max() + 1:  # A second condition must earn its place.
             chosen.append(int(narrowed.argmax()))
-        inside = holds[chosen].all(0)
+        inside = np.logical_and.reduce(holds[chosen])
         if _excess(inside[None], errors, ~seeking & left, least)[0] < CONFIRMED:
             break
         found.append(chosen)

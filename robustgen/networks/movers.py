@@ -13,9 +13,7 @@ from robustgen.core.stored import storable
 Losses = Callable[[Tensor, Tensor], Tensor]  # C's loss for each row, from the rows and their labels.
 
 DENSE_WIDTH, CONV_WIDTH = 32, 8
-LONGEST = (
-    1.25  # In radii. Left free, G would spend all on carrying a few rows into another class, which teaches C nothing.
-)
+LONGEST = 1.25  # In radii. Left free, G would spend all on carrying a few rows into another class.
 WIDEST_TURN = 0.7  # Turning further off the gradient never raises the loss: it only dodges the critic.
 RESTRAINT_GAIN = 5  # G has few turns, in which a large multiplier must be able to stop it.
 FAR = 1e3  # At this distance a linear C is sure of one class, so its gradient no longer depends on the row.

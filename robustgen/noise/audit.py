@@ -23,7 +23,7 @@ Z = 1.645  # Standard errors on either side of a 90% range.
 OVERLAP, UNCOUNTED = 0.25, 0.6
 # People and rules label texts, and err on the ambiguous ones, which leaves no floor. So this share of the labels of
 # texts is taken for a guess among the likely classes; and this share of the disputed, for mistakes that views learned.
-GUESSED, LEARNED = 0.45, 0.25
+GUESSED, LEARNED = 0.6, 0.5
 
 
 @dataclass(frozen=True)

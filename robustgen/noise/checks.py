@@ -63,7 +63,8 @@ def learn(
     clues[1 : len(logs)] -= clues[0]
     problem = _Problem(clues, x, given, truth, by_label)
 
-    folds, scored = np.arange(len(chosen)) % N_FOLDS, []
+    folds = np.arange(len(chosen)) % N_FOLDS
+    scored: list[tuple[float, float, np.ndarray]] = []
     for spread in FEATURES:
         held = np.empty((len(chosen), k))
         for fold in range(N_FOLDS):
@@ -135,8 +136,8 @@ class _Problem:
             errors = np.exp(logs)
             errors[at] -= 1
             by_pair = members @ errors
-            slopes = CLUE * np.tensordot(part.clues, errors, 2), TRUST * np.sum(by_pair * own[labels])
-            slopes += CLASS * errors.sum(0), PAIR * by_pair.ravel(), spread * (x.T @ errors).ravel()
+            slopes = [CLUE * np.tensordot(part.clues, errors, 2), TRUST * np.sum(by_pair * own[labels])]
+            slopes += [CLASS * errors.sum(0), PAIR * by_pair.ravel(), spread * (x.T @ errors).ravel()]
             return point @ point / 2 - logs[at].sum(), point + np.hstack(slopes)
 
         reduced = type(self)(part.clues, x, part.given, part.truth, self.by_label)

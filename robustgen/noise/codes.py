@@ -25,7 +25,7 @@ def find_codes(
     A code is a usual one or an extreme, and does not care about the row. A real value gets ever rarer as the
     `predicted` normal `scores` move away from it. Where they cannot tell, a code must stand apart from the rest.
     """
-    found = {}
+    found: dict[float, float] = {}
     for code in np.intersect1d(np.r_[USUAL, values.min(), values.max()], values):
         hit = values == code
         if hit.sum() < MIN_COUNT or hit.mean() > MAX_SHARE:

@@ -11,14 +11,16 @@ from scipy.special import expit, logsumexp, softmax, xlog1py, xlogy
 
 BANDS = (0.2, 0.25, 0.45)  # The least likely fifth of all (row, class) pairs, and a fifth that are a little likelier.
 SLOPE, SLOPE_SPREAD = 1.6, 0.4  # With right labels, their log-odds differ by about this, give or take this log-factor,
-WEAK, FAINT = 0.35, 0.1  # except in this share of tables that explain next to nothing, where any lesser one is natural.
+WEAK, FAINT = 0.55, 0.1  # except in this share of tables that explain next to nothing, where any lesser one is natural.
 STEPPED = 0.01  # The same share of the other tables.
 CLEAN = 0.65  # The prior chance that there is no floor.
 ONE_WAY, ONE_WAY_SHARE = 2.5, 0.15  # Overlap may leave this many standard errors, or this share, of them one-way.
 FALL = 0.7  # From the mean of both bands down to the floor, in units of the fall from one to the other.
-# Classes that overlap everywhere leave every region flat too. So where predictions explain less of the labels than
-# this share, flat regions lose these log-odds for each unit that is lacking.
-DISTINCT, STEEP = 0.3, 30
+EVEN_OR_CLEAN = 0.75  # The prior chance that there is no floor of another kind either.
+# Overlap can be flat within a region too: where classes overlap everywhere, and in the middle grades of a rating. So
+# predictions must explain this share of the labels, and the surest tenth of all rows show this share of the floor.
+DISTINCT, SUREST, REACH = 0.3, 0.1, 0.7
+STEEP = 30  # Log-odds for each unit that is lacking.
 CERTAIN = 3.0  # Log-odds of a floor at which only its height is still in question.
 MIN_REGION = 20  # With fewer rows, a region's labels say too little.
 
@@ -66,7 +68,7 @@ def explained(predicted: np.ndarray) -> float:
 def even_noise(predicted: np.ndarray, given: np.ndarray) -> Plateau:
     """The floor that every label has, even where it is least expected."""
     (k, n), named = predicted.shape, np.arange(len(predicted))[:, None] == given
-    weak = STEPPED + WEAK * np.exp(-explained(predicted) / FAINT)
+    weak = _weak(predicted)
     low, _, high, _ = np.split(named.ravel()[predicted.ravel().argsort()], np.int_(np.multiply(BANDS, k * n)))
     floor = plateau(low, high, k, 0.9 / k, weak=weak)
     if k == 2 or floor.odds < CERTAIN:
@@ -76,6 +78,23 @@ def even_noise(predicted: np.ndarray, given: np.ndarray) -> Plateau:
     low, _, high, _ = np.split(disputed, np.int_(np.multiply(BANDS, 2 * n)))
     by_rows = plateau(low, high, k / (k - 1), 0.9 * (k - 1) / k, weak=weak).height / (k - 1)
     return replace(floor, height=float(np.clip(by_rows, floor.height, floor.height + 2 * floor.spread)))
+
+
+def _flatness(predicted: np.ndarray, low: np.ndarray, high: np.ndarray) -> float:
+    """The log-odds of a floor under the share of disputed labels, from two bands of all regions together."""
+    k = len(predicted)
+    odds = plateau(low, high, k / (k - 1), 0.9 * (k - 1) / k, EVEN_OR_CLEAN, _weak(predicted)).odds
+    return odds - STEEP * max(0, DISTINCT - explained(predicted))
+
+
+def _reach(surest: np.ndarray, low: np.ndarray) -> float:
+    """The log-odds that are lost if the `surest` rows of all are disputed far less often than the `low` bands."""
+    expected = len(surest) * low.sum() / max(len(low), 1) + 1e-9
+    return STEEP * min(0, (surest.sum() + np.sqrt(expected)) / expected - REACH)  # With a standard error's grace.
+
+
+def _weak(predicted: np.ndarray) -> float:
+    return STEPPED + WEAK * np.exp(-explained(predicted) / FAINT)
 
 
 def missed_share(predicted: np.ndarray, named: np.ndarray) -> Plateau:
@@ -97,6 +116,7 @@ class Hearts:
     mistakes, sizes : other labels than the class's own, and all labels, in the part of it that is free of overlap
     rates : the floor under the share of mistakes; NaN for a class without a region in which its own label leads
     flat : the log-odds that there is such a floor, be it of another height in each region
+    reach : what those log-odds lose if the surest rows of all lie far below it
     """
 
     everywhere: np.ndarray
@@ -104,6 +124,7 @@ class Hearts:
     sizes: np.ndarray
     rates: np.ndarray
     flat: float
+    reach: float
 
     @classmethod
     def of(cls, predicted: np.ndarray, given: np.ndarray) -> Self:
@@ -122,9 +143,9 @@ class Hearts:
         counts = np.where(rise[:, None] > 0, inner, whole) * usable[:, None]
         rates = np.where(usable, np.maximum(mean - FALL * rise, near / 2), np.nan)
         disputed = regions != given
-        floor = plateau(disputed[bands == 0], disputed[bands == 2], k / (k - 1), 0.9 * (k - 1) / k, weak=STEPPED)
-        flat = floor.odds - STEEP * max(0, DISTINCT - explained(predicted))
-        return cls(whole + edge, counts - np.diag(counts.diagonal()), counts.sum(1), rates, flat)
+        flat = _flatness(predicted, disputed[bands == 0], disputed[bands == 2])
+        reach = _reach(disputed[np.argsort(second - best)[: int(SUREST * n)]], disputed[bands == 0])
+        return cls(whole + edge, counts - np.diag(counts.diagonal()), counts.sum(1), rates, flat, reach)
 
     def one_way(self) -> float:
         """The log-odds of noise, from the mistakes that the flow back cannot match."""

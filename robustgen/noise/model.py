@@ -15,11 +15,10 @@ from robustgen.noise.pool import Pool
 COST_OF_A_CELL = 0.7  # Nats that an uneven matrix gains by chance for each kind of mistake that it counts,
 COST_OF_A_MATRIX = 5.0  # and the prior log-odds against it.
 COST_OF_A_TILT = 1.5  # The same once a floor is evident, which may be uneven too.
-MISFIT = (-3.0, 4.0)  # Beyond these nats, even noise may lose or gain only by how well the pool's form suits it.
-EVIDENT = (
-    2.0  # Flat regions count this much more, so that a faint sign of them does not charge clean labels a high rate.
-)
-SORTING = 10  # Steps of expectation-maximisation that tell counted mistakes from overlap.
+MISFIT = 3.0  # Beyond these nats, even noise may lose or gain only by how well the pool's form suits it.
+MOST_GAIN = 10.0  # The same for uneven noise, whose matrix also lends the pool a form for graded classes.
+EVIDENT = 2.0  # A factor on the log-odds of flat regions, lest a faint sign of them charge right labels a high rate.
+SORTING, WORTH_SORTING = 10, 0.1  # Steps of EM that tell mistakes from overlap, for accounts of this chance.
 UNSEEN = 1e-3  # The least chance of noise, which keeps the rows of a clean set in a useful order.
 NEGLIGIBLE = 0.02  # An account with this share of that chance is not worth its time.
 PRIOR_ROWS, PRIOR_MISTAKES = 5, 5  # Each class starts with this many rows' worth of the even rate and destinations.
@@ -65,14 +64,17 @@ class Account:
     def of(cls, chance: float, matrix: np.ndarray, views: Sequence[np.ndarray], examples: Examples) -> Self:
         return cls(float(chance), matrix, Pool.fit(views, matrix.T[examples.given], examples.weights, matrix))
 
-    def refined(self, views: Sequence[np.ndarray], examples: Examples) -> Self:
-        """The account whose matrix best explains the labels under this one's pool."""
-        prior, matrix = self.pool(views), self.matrix
+    def refined(self, views: Sequence[np.ndarray], examples: Examples, even: bool) -> Self:
+        """The account whose matrix best explains the labels under this one's pool; if `even`, by its rate alone."""
+        prior, matrix, right = self.pool(views), self.matrix, np.eye(len(self.matrix), dtype=np.float32)
         named = (examples.given[:, None] == np.arange(len(matrix))) * examples.weights[:, None]
         for _ in range(SORTING):
             joint = prior * matrix.T[examples.given]
             flows = (joint / joint.sum(1, keepdims=True)).T @ named + PRIOR_ROWS * self.matrix
             matrix = flows / flows.sum(1, keepdims=True)
+            if even:
+                found, counted = (flows.sum(1) @ (1 - each.diagonal()) for each in (matrix, self.matrix))
+                matrix = right + (self.matrix - right) * (found / (counted + 1e-12))
         return self.of(self.chance, matrix, views, examples)
 
 
@@ -99,12 +101,14 @@ def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> tup
     by_even, by_uneven = (np.sum((each.pool.fitness - plain.fitness)[~examples.trusted]) for each in accounts)
     by_uneven -= COST_OF_A_CELL * np.count_nonzero(hearts.mistakes)
 
-    one_way = expit(max(by_uneven - max(0.0, by_even) - COST_OF_A_MATRIX, hearts.one_way()))
-    flat = (1 - one_way) * max(UNSEEN, expit(floor.odds + np.clip(by_even, *MISFIT)))
+    likely = min(by_uneven - max(0.0, by_even), MOST_GAIN) - COST_OF_A_MATRIX
+    one_way = expit(max(likely + hearts.reach, hearts.one_way()))
+    flat = (1 - one_way) * max(UNSEEN, expit(floor.odds + np.clip(by_even, -MISFIT, MISFIT)))
     lopsided = expit(by_uneven - by_even - COST_OF_A_TILT)
-    chances = flat * (1 - lopsided), one_way + flat * lopsided + (1 - one_way - flat) * expit(EVIDENT * hearts.flat)
-    if chances[1] > NEGLIGIBLE:
-        accounts[1] = accounts[1].refined(views, examples)
+    stepped = (1 - one_way - flat) * expit(EVIDENT * (hearts.flat + hearts.reach))
+    chances = flat * (1 - lopsided), one_way + flat * lopsided + stepped
+    for number in np.flatnonzero(np.array(chances) > WORTH_SORTING):
+        accounts[number] = accounts[number].refined(views, examples, even=not number)
     weighed = [replace(each, chance=float(chance)) for each, chance in zip(accounts, chances, strict=True)]
     return [each for each in weighed if each.chance > NEGLIGIBLE * sum(chances)], others * floor.spread
 

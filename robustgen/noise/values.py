@@ -193,7 +193,8 @@ def fit_noise(views: np.ndarray, errors: np.ndarray, signal: NormalScores, evide
         places = _places(values, weights * sound)
         limits = np.array([believed.min(), believed.max()])
         spread = noise.spread if noise else Spread.around(np.c_[scale(guess[:, 0]), errors], scale.middle(values))
-        noise = ValueNoise(scale, spread, rates, np.zeros(2), *np.array([[*codes], [*codes.values()]]), places, limits)
+        coded, shares = np.array([[*codes], [*codes.values()]])
+        noise = ValueNoise(scale, spread, rates, np.zeros(2), coded, shares, places, limits)
 
         noise = noise.refitted(guess, evidence)
         likelihoods = noise.likelihoods(guess, values)

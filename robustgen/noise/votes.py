@@ -31,7 +31,7 @@ class Ballots:
     def of_table(cls, votes: np.ndarray, n_classes: int) -> Self:
         """From rows by annotators, with -1 for no vote."""
         rows, annotators = np.nonzero(votes >= 0)
-        return cls.of(rows, annotators, votes[rows, annotators], (*votes.shape, n_classes))
+        return cls.of(rows, annotators, votes[rows, annotators], (len(votes), votes.shape[1], n_classes))
 
     @property
     def counts(self) -> np.ndarray:

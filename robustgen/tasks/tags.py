@@ -158,7 +158,7 @@ def are_tags(y: Any) -> bool:
     if isinstance(y, list | tuple | pd.Series) or (isinstance(y, np.ndarray) and y.dtype == object and y.ndim == 1):
         column = isinstance(y, list | tuple) and all(isinstance(row, list) and len(row) == 1 for row in y)
         return not column and any(isinstance(row, COLLECTIONS) for row in y)
-    return y is not None and len(shape := np.shape(y) or np.asarray(y).shape) == 2 and shape[1] > 1
+    return y is not None and len(shape := getattr(y, "shape", None) or np.asarray(y).shape) == 2 and shape[1] > 1
 
 
 def _table(y: Any) -> Any:

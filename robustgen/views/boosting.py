@@ -64,8 +64,8 @@ def _grow(
     settings = settings | {"learning_rate": RATE * trees**0.4}
     data, models = Dataset(x, y, weight=weights, params=settings).construct(), []
     for fold in range(N_FOLDS):
-        models.append(Booster(settings | {"seed": settings["seed"] + fold}, data.subset(np.flatnonzero(folds != fold))))
-        models[-1].add_valid(data.subset(np.flatnonzero(folds == fold)), "held out")
+        inside, outside = (data.subset(np.flatnonzero(rows).tolist()) for rows in (folds != fold, folds == fold))
+        models.append(Booster(settings | {"seed": settings["seed"] + fold}, inside).add_valid(outside, "held out"))
 
     def advance(model: Booster) -> float:
         for _ in range(STRIDE):

@@ -15,7 +15,7 @@ from robustgen.data.subsets import take
 
 if TYPE_CHECKING:
     from robustgen.estimators.adda import ADDAClassifier
-    from robustgen.networks.classifiers import ConvNet, StackedMLP
+    from robustgen.networks.classifiers import Committee, StackedMLP
 
 
 class Model(Training):
@@ -76,7 +76,7 @@ def _picture(path: Path, model: "ADDAClassifier", source: Input, target: Input) 
     for ax, title, fitted in zip(figure.subplots(1, 2), ("Source only", "Adapted"), (first, model), strict=True):
         with torch.no_grad():
             networks = cast(
-                "list[StackedMLP | ConvNet]", [(fitted if model.self_training else first).network_, fitted.network_]
+                "list[StackedMLP | Committee]", [(fitted if model.self_training else first).network_, fitted.network_]
             )
             known = networks[0].features(first.encode(source)[:]).numpy()
             unknown = networks[1].features(fitted.encode(target)[:]).numpy()

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 import robustgen
 from robustgen.core.files import atomic
+from robustgen.core.model import Rows
 from robustgen.data.rows import Encoder
 from robustgen.data.tables import TableEncoder
 from robustgen.io.export.columns import Columns
@@ -27,7 +28,7 @@ def write_onnx(
     path: str | os.PathLike[str],
     encoder: Encoder,
     scorers: Sequence[Scorer],
-    stretch: Callable[[Tensor], Tensor],
+    stretch: Callable[[Tensor], Rows],
     network: nn.Module,
     task: Task,
     guessing: bool = False,
