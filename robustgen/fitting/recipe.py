@@ -18,6 +18,7 @@ MANY_OUTPUTS = 100  # Likewise.
 EFFORT = (0.55, 1.0)  # Factors on the steps, for the smoothest tables and the most intricate.
 DETAIL = (0.5, 2.0)  # Likewise on the rate of orthogonal steps, which learn fine detail several times as fast,
 SMOOTH, FEW_ROWS = 0.2, 1500  # and wrong labels too, so that a table of less intricacy or fewer rows takes none.
+QUICKER = 0.65  # On many rows, orthogonal steps need this share of the usual number.
 SCARCE_EFFORT = 1.3  # The least factor where rows are scarce, since C must then learn them all damaged.
 TEACHING = 0.5  # The `teaching` of the smoothest rows, which the pool of views fits better than a network does.
 WARM = 0.38  # The share of the first stage after which the members know enough to judge labels.
@@ -60,15 +61,17 @@ class Recipe:
             return recipe
         if task.kind != "classes" or self.settings.own_network:
             return replace(recipe, steps=self.steps * task.effort)
-        recipe = replace(recipe, teaching=TEACHING * (1 - survey.intricacy) * (1 - survey.scarcity))
+        n, intricacy = len(examples), survey.intricacy
+        detail = float(np.interp(intricacy, (0, 1), DETAIL)) * (intricacy > SMOOTH and n > FEW_ROWS)
+        detailed = replace(self.pace, orthogonal=detail)
+        if n >= MANY_ROWS:  # The views have seen a sample only, so the network has nothing to learn from them.
+            return replace(recipe, pace=detailed, steps=self.steps * (QUICKER if detail else 1.0))
+        recipe = replace(recipe, teaching=TEACHING * (1 - intricacy) * (1 - survey.scarcity))
         if examples.form != "table":
             return recipe
-        effort, detail = (float(np.interp(survey.intricacy, (0, 1), ends)) for ends in (EFFORT, DETAIL))
-        effort = max(effort, SCARCE_EFFORT * survey.scarcity * min(1, FEW_ROWS / len(examples)) ** 0.5)
+        least = SCARCE_EFFORT * survey.scarcity * min(1, FEW_ROWS / n) ** 0.5
         return replace(
-            recipe,
-            steps=self.steps * (effort if len(examples) < MANY_ROWS else 1.0),  # The views have seen a sample only.
-            pace=replace(self.pace, orthogonal=detail * (survey.intricacy > SMOOTH and len(examples) > FEW_ROWS)),
+            recipe, pace=detailed, steps=self.steps * max(least, float(np.interp(intricacy, (0, 1), EFFORT)))
         )
 
     @property

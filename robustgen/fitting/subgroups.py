@@ -16,8 +16,8 @@ from robustgen.core.examples import Examples
 from robustgen.tasks.arguments import numbered
 from robustgen.tasks.base import Task, Verdict
 
-KEPT = 0.3  # The share of the mass that stays where it is, so that pairs with room to spare serve the mean error.
-SOFTNESS = 0.02  # Pairs whose errors differ by less than this count as about equally bad.
+KEPT = 0.5  # The share of the mass that stays where it is, so that pairs with room to spare serve the mean error.
+SOFTNESS = 0.04  # Pairs whose errors differ by less than this count as about equally bad.
 FEW = 20  # Rows. The error of a smaller pair is mostly chance, so its claim fades.
 MAX_TILT = 40.0
 BLUR = 0.2  # In logits. C's decisions are blurred so that errors change smoothly with the tilts.

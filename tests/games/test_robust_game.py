@@ -181,15 +181,13 @@ def test_a_mover_learns_to_beat_the_best_response():
     assert game.classifier_loss(batch, Random(0)) > 1.1 * before
 
 
-@pytest.mark.parametrize(("quarters", "n"), [(1, 32), (3, 32), (4, 32), (1, 37), (2, 4)])
-def test_the_radius_is_spent_on_the_same_share_of_each_members_rows(quarters, n):
+def test_only_the_unopposed_loss_spares_the_rows():
     seen = []
     members = [Formula(1.0, lambda w, x: seen.append(x) or torch.cat([0 * x, w * x], 1)) for _ in range(2)]
-    game = RobustGame(Committee(members, 2), Mover((1,), 2), None, WassersteinBall(0.3), 0.0, quarters=quarters)
-    game.classifier_loss(Sample(torch.zeros(n - n % 2, 1), torch.eye(2)[[0] * (n - n % 2)]), Random(0))
-    for moved in seen[-2:]:
-        assert 0.26 < moved.mean() <= 0.3 + 1e-6
-        assert n != 32 or (moved > 0).float().mean() == quarters / 4
+    player = RobustGame(Committee(members, 2), Mover((1,), 2), None, WassersteinBall(0.3), 0.0).players()["classifier"]
+    for loss, move in (player.loss, 0.3), (player.unopposed, 0):
+        loss(Sample(torch.zeros(32, 1), torch.eye(2)[[0] * 32]), Random(0))
+        torch.testing.assert_close(torch.cat(seen[-2:]), torch.full((32, 1), float(move)))
 
 
 def test_damage_falls_on_the_stated_shares_of_rows_and_cells():

@@ -50,7 +50,7 @@ def write_onnx(
     rows, width = graph.op("Concat", *blocks, axis=1), encoder.shape[0] + sum(scorer.width for scorer in scorers)
 
     def predict(rows: str) -> str:
-        return trace(graph, lambda x: task.link(network(stretch(x))), network, rows, width)
+        return trace(graph, lambda x: task.link(network(stretch(x)[:])), network, rows, width)
 
     if guessing and columns.unsure:
         found = mean_over_guesses(graph, predict, rows, *columns.unsure, len(encoder.numeric), width, task.n_outputs)
