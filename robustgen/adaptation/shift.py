@@ -145,7 +145,8 @@ def measure_shift(model: SourceModel, X: Any, codes: np.ndarray, X_target: Any, 
             found, encoder = converted, converter
 
     # The predicted shares differ from the usual by a true drift and by the model's errors, each in its proportion.
-    errors = min(found.strays, found.doubts)
+    # A conversion that leaves rows outside has bent the columns' means, and with them the shares, without any doubt.
+    errors = found.strays if found.outside and encoder is not model.encoder_ else min(found.strays, found.doubts)
     distrust = errors**2 / (errors**2 + MASS_DRIFT**2)
     return Shift(encoder, found.outside, found.unsettled, _flattened(shares), distrust)
 

@@ -17,6 +17,7 @@ BELLS, STRAY, WILD, CODE, SLIPS = 0, 1, 2, 3, slice(4, None)  # The causes, as l
 REACHES = (1.0, 2.0, 3.0)  # Each round trusts the ranks farther out, as the gross errors there have been set aside.
 WILD_SCALE = 3.0  # Where wild values are densest on the warped scale: ten quartile ranges from the median.
 EVIDENCE = 10.0  # Nats that a kind of slip must add to the likelihood.
+EVIDENCE_EACH = 0.4  # And for each slipped row. Many faint slips are only a long tail that the scale has missed.
 CLEAR, MIN_STRAYS = 0.85, 8  # Swaps need this many clear strays, and as many likely ones on each side.
 UNSEEN = 0.004  # Otherwise no higher rate is acted on.
 MAX_SWAPS = 0.55  # If most values ignore the features, the features are weak and the values are not wrong.
@@ -205,7 +206,7 @@ def fit_noise(views: np.ndarray, errors: np.ndarray, signal: NormalScores, evide
             noise.rates *= min(1, 0.9 / noise.rates.sum())
             if step == 7:
                 gains = -np.log1p(-chances[SLIPS].clip(max=0.999)) @ weights - noise.rates[2:] * weights.sum()
-                noise.rates[2:] *= gains > EVIDENCE * (reach / REACHES[-1]) ** 2
+                noise.rates[2:] *= gains > EVIDENCE + EVIDENCE_EACH * noise.rates[2:] * weights.sum()
         rates, sound = noise.rates, chances[:WILD].sum(0)
         _, widths, shares = noise.spread.bells(noise.scored(guess))
         worth = weights * chances[BELLS] / (shares @ widths)

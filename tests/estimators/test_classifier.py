@@ -60,7 +60,10 @@ def test_noise_in_one_class_is_found_and_runs_from_true_to_given(blobs, n_classe
     X, truth = (each[blobs[2] < n_classes] for each in (blobs[0], blobs[2]))
     y = np.where((truth == 0) & (np.arange(len(X)) % every == 0), 1, truth)
     expected = pd.crosstab(truth, y, normalize="index")
-    np.testing.assert_allclose(RobustClassifier().fit(X, y).transition_matrix_, expected, atol=0.04)
+    model = RobustClassifier().fit(X, y)
+    # The matrix is a mean over the accounts, of which one has no noise.
+    np.testing.assert_allclose(model.transition_matrix_, expected, atol=0.04 + (1 - model.noise_.belief) / every)
+    assert (model.label_issues_.flagged == (y != truth)).mean() > 0.98
 
 
 def test_pred_probs_know_nothing_of_a_rows_own_label():

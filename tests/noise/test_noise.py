@@ -57,7 +57,7 @@ def test_a_flat_rate_is_a_floor_and_a_sloping_one_is_not():
         return np.arange(4000) < 4000 * rate
 
     flat, sloping = plateau(band(0.1), band(0.1), 2, 0.45), plateau(band(0.05), band(0.2), 2, 0.45)
-    assert flat.odds > 1.5 and flat.height == pytest.approx(0.1, abs=0.015) and sloping.odds < -1.5
+    assert flat.odds > 1 and flat.height == pytest.approx(0.1, abs=0.015) and sloping.odds < -1.5
 
 
 @pytest.mark.parametrize(

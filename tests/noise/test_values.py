@@ -14,6 +14,7 @@ LAWS = {
     "price": lambda x, rng: np.exp(5 + x + 0.4 * rng.normal(size=N)),
     "fan": lambda x, rng: 50 + 10 * x + np.exp(0.7 * x) * rng.normal(size=N),
     "weak": lambda x, rng: np.exp(0.2 * x + 1.5 * rng.normal(size=N)),
+    "heavy": lambda x, rng: np.exp(0.5 * x + 2.5 * rng.normal(size=N)),
     "counts": lambda x, rng: rng.poisson(np.exp(1 + x)).astype(float),
     "ratings": lambda x, rng: np.rint(3.5 + 0.6 * x + rng.normal(size=N)).clip(1, 5),
     "claims": lambda x, rng: (0.5 * x + rng.normal(size=N) > 1.5) * rng.lognormal(7, 1, N),
