@@ -139,7 +139,7 @@ def measure_shift(model: SourceModel, X: Any, codes: np.ndarray, X_target: Any, 
 
         converter, converted = _best_conversion(convert, shares)
         # A conversion that leaves some difference may be a false one, so the model must also be in need of it.
-        disturbed = found.unsettled or found.distance > FAR or _moved(found.probs.mean(0), shares) > MASS_DRIFT / 2
+        disturbed = found.unsettled or found.distance > FAR or _moved(found.probs.mean(0), shares) > MASS_DRIFT
         nearer = converted.distance < (1 - EXPLAINED) * found.distance
         if found.narrow or (nearer and (disturbed or not converted.outside)):
             found, encoder = converted, converter

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -18,8 +18,9 @@ from robustgen.fitting.survey import Survey
 from robustgen.games.damage import Damage
 from robustgen.games.robust import RobustGame
 from robustgen.networks.classifiers import Members, two_valued
+from robustgen.networks.conditional import MixtureGenerator
 from robustgen.networks.dense import DenseCritic
-from robustgen.networks.generative import ConvCritic, ConvGenerator, DenseGenerator
+from robustgen.networks.generative import ConvCritic, ConvGenerator
 from robustgen.networks.movers import Mover
 from robustgen.tasks.base import Task, Verdict
 
@@ -34,6 +35,10 @@ LONGER = (1.0, 2.5)  # What the last stage's steps are multiplied by, from the a
 SELDOM = (8, 1)  # Likewise, the steps between those in which C faces G. Short moves would not repay their time.
 G_WAITS = 4  # G learns once in this many of those. D's turns are rarer still, unless the user sets its weight.
 LINEAR_PACE = Pace(0.05, 1024)  # A batch's budget goes to one row, and must carry it far beyond its margin.
+IMAGE_GAN, FLAT_GAN = Pace(5e-4, 64, (0.5, 0.99)), Pace(1e-3, 128, (0.5, 0.99))  # For the conditional G and its D.
+HELD_BACK: dict[str, Any] = {"rate": 2e-3, "batch_size": 64, "every": 2, "weight_decay": 1.0, "average": 0.5}
+GAN_STEPS = 1.5  # A factor on the steps of flat rows,
+G_RATE = 0.02  # and on the rate of their G, which starts near the data and wanders off if D cannot keep up.
 LABEL_GAIN = 6  # One label among many other inputs would go unheard for a long time.
 MULTIPLIERS = {"transport": 0.1, "conditional": 50.0}
 
@@ -106,23 +111,26 @@ class Adversary:
         )
 
     def _conditional(self) -> Self:
-        """The paper's G must learn the data itself, which takes a whole GAN's training, while C is held back, or it
-        would learn the quirks of G's rows."""
-        recipe, sample, images = self.recipe, self.survey.sample, self.survey.examples.form == "image"
-        shape, n_outputs = tuple(sample.shape[1:]), self.task.n_outputs
-        generator = (ConvGenerator if images else DenseGenerator)(shape, n_outputs).within(*sample.aminmax(dim=0))
-        if isinstance(generator, DenseGenerator):
-            _amplify_labels(generator.layers[0], n_outputs)
-        gan = Pace(5e-4 if images else 2e-3, 64, (0.5, 0.99))
-        pace = replace(
-            recipe.pace, rate=min(recipe.pace.rate, 2e-3), batch_size=64, every=2, weight_decay=1.0, average=0.5
-        )
+        """The paper's G must learn the data itself, while C is held back, or it would learn the quirks of G's rows."""
+        recipe, survey, images = self.recipe, self.survey, self.survey.examples.form == "image"
+        shape, n_outputs = tuple(survey.sample.shape[1:]), self.task.n_outputs
+        if images:
+            generator: nn.Module = ConvGenerator(shape, n_outputs).within(*survey.sample.aminmax(dim=0))
+            gan, pace, steps = IMAGE_GAN, replace(recipe.pace, **HELD_BACK), recipe.steps
+        else:
+            rows = survey.examples.some(len(survey.sample), 0)
+            x, classes = survey.examples.rows[torch.from_numpy(rows)], torch.from_numpy(survey.examples.given[rows])
+            generator = MixtureGenerator.of(x, classes, n_outputs)
+            gan, pace, steps = FLAT_GAN, recipe.pace, GAN_STEPS * recipe.steps
         return replace(
             self,
-            recipe=replace(recipe, pace=pace, steps=recipe.steps if images else max(2000, 6 * recipe.steps), mixup=0.0),
+            recipe=replace(recipe, pace=pace, steps=steps, mixup=0.0),
             generator=generator,
             distance=_distance(recipe, shape, n_outputs, images),
-            paces={"critic": replace(gan, repeats=2), "generator": gan},
+            paces={
+                "critic": replace(gan, repeats=2),
+                "generator": replace(gan, rate=gan.rate * (1 if images else G_RATE)),
+            },
         )
 
     def game(self, classifier: Members, verdict: Verdict | None = None) -> RobustGame:
