@@ -1,5 +1,7 @@
 """The notebooks and the manual's examples run."""
 
+import inspect
+import pkgutil
 import re
 import subprocess
 import sys
@@ -9,6 +11,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+import robustgen
 from robustgen import RobustClassifier
 from robustgen.data.corruptions import symmetric_noise
 
@@ -41,6 +44,14 @@ def test_examples(page, digits, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_dotted_names_resolve(page):
+    roots = "|".join(name for name in robustgen.__all__ if inspect.ismodule(getattr(robustgen, name)))
+    for name in re.findall(rf"`(?:robustgen\.|(?=(?:{roots})\.))([\w.]*\w)", page.read_text()):
+        if not name.endswith((".npz", ".csv")):
+            assert pkgutil.resolve_name(f"robustgen.{name}")
 
 
 def test_importing_the_package_loads_nothing_heavy():

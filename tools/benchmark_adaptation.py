@@ -112,6 +112,7 @@ def remembering(cache):
             elif key not in fitted:
                 fitted[key] = vars(RobustClassifier(**self.get_params()).fit(X, y))
                 if path:
+                    path.parent.mkdir(parents=True, exist_ok=True)
                     joblib.dump(fitted[key], path)
             vars(self).update(fitted[key])
             return self

@@ -18,8 +18,8 @@ LUCK = 8.0  # Nats that the pool may gain on labels that nothing predicts.
 ENOUGH = 100  # With fewer rows outside its commonest class, a sample cannot show that a larger set is unpredictable.
 SURE = 0.9  # With less belief in noise than this, the range of its rate begins at zero.
 Z = 1.645  # Standard errors on either side of a 90% range.
-# Above a floor, the labels that predictions dispute may be overlap or noise. At most this share of them was counted into
-# the rate wrongly, and in a table at most this share was left out.
+# Above a floor, the labels that predictions dispute may be overlap or noise. At most this share of them was counted
+# into the rate wrongly, and in a table at most this share was left out.
 OVERLAP, UNCOUNTED = 0.25, 0.6
 # People and rules label texts, and err on the ambiguous ones, which leaves no floor. So this share of the labels of
 # texts is taken for a guess among the likely classes; and this share of the disputed, for mistakes that views learned.
@@ -193,7 +193,7 @@ def _range(found: Audit, examples: Examples, known: bool) -> tuple[float, float]
     disputed = max(rate, _disputed(found, examples))
     margin = Z * np.sqrt((disputed + 1 / len(given)) / examples.labelled.sum())
     if known:
-        return max(0.0, rate - margin), rate + margin * (rate > 0)
+        return max(0.0, rate - margin), rate + margin * (noise.matrix.diagonal().min() < 1)
     if noise.belief < SURE:
         return 0.0, min(1.0, disputed + margin)
     low = rate - max(Z * found.spread, OVERLAP * (disputed - rate) + margin)

@@ -13,6 +13,10 @@ from robustgen.views.base import Scores, Source, View
 MAX_OUTPUTS = 100  # The search for a split takes time in proportion to the outputs.
 N_TREES = 44
 BAG, MAX_BAG, MAX_ROWS = 0.4, 4000, 20_000  # Small bags are quick to grow, and leave most trees to score each row.
+# Chance gives every column some gain on the rows that a tree was grown on, and many such columns outweigh the rest.
+# Gains on up to this many held-out rows are fair but noisy. The two count alike in a table of this many rows,
+HELD_ROWS, EVEN_ROWS = 1500, 900
+LEAST_FITTED = 0.05  # and the first always have this share.
 BLOCK = 2048
 
 
@@ -34,7 +38,7 @@ class Forest(View):
             "max_features": min(width, int(np.clip(width // 3, 2, 8))),
         }
 
-        def grow(number: int) -> tuple[Any, np.ndarray]:
+        def plant(number: int) -> tuple[Any, np.ndarray]:
             inside, state = np.flatnonzero(bags[number, examples.groups[known]]), number + seed // 2
             if task.kind != "classes":
                 tree = DecisionTreeRegressor(**settings, random_state=state)
@@ -46,11 +50,15 @@ class Forest(View):
             leaves[:, tree.classes_] = tree.tree_.value[:, 0]
             return tree, leaves
 
+        def grow(number: int) -> tuple[Any, np.ndarray, np.ndarray]:
+            (tree, leaves), held = plant(number), np.flatnonzero(~bags[number, examples.groups[known]])[:HELD_ROWS]
+            return tree, leaves, _gains(tree.tree_, leaves, x[held], (signal[held] - mean) * weights[held, None])
+
         def score(start: int) -> np.ndarray:
             block = examples.rows[start : start + BLOCK].numpy()
             outside = ~bags[:, examples.groups[start : start + BLOCK]]
             total = np.tile(0.1 * mean, (len(block), 1))  # A tenth of a tree, for a row that is in every bag.
-            for number, (tree, leaves) in forest.items():
+            for number, (tree, leaves, _) in forest.items():
                 total += leaves[tree.tree_.apply(block)] * outside[number, :, None]
             return (total / (0.1 + outside[filled].sum(0)[:, None])).astype(np.float32)
 
@@ -58,5 +66,15 @@ class Forest(View):
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             forest = dict(zip(filled, pool.map(grow, filled), strict=True))
             scores = np.concatenate(list(pool.map(score, range(0, n, BLOCK))))
-        gains = sum((tree.feature_importances_ for tree, _ in forest.values()), np.zeros(width))
-        return Scores({"forest": scores}, gains.clip(0))  # Rounding can leave a gain just below zero.
+        fitted = sum((tree.feature_importances_ for tree, _, _ in forest.values()), np.zeros(width)).clip(0)
+        held = sum((gains for _, _, gains in forest.values()), np.zeros(width)).clip(0)
+        share = max(LEAST_FITTED, 1 / (1 + (len(known) / EVEN_ROWS) ** 2))
+        return Scores({"forest": scores}, share * fitted / (fitted.sum() or 1) + (1 - share) * held / (held.sum() or 1))
+
+
+def _gains(tree: Any, values: np.ndarray, x: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """What the splits on each column explain of the `residuals` of rows `x` that the tree has not seen."""
+    sums, splits = tree.decision_path(x).T @ residuals, np.flatnonzero(tree.children_left >= 0)
+    sides = (children[splits] for children in (tree.children_left, tree.children_right))
+    gains = sum(((values[side] - values[splits]) * sums[side]).sum(1) for side in sides)
+    return np.bincount(tree.feature[splits], gains, x.shape[1])

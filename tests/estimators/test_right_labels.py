@@ -1,0 +1,83 @@
+"""Tables whose labels are right, however hard they are to predict."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+from robustgen import RobustClassifier
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def left_alone(model):
+    return model.label_issues_.flagged.mean() < 0.02 and model.noise_rate_range_[0] == 0
+
+
+@pytest.mark.parametrize(("base", "slope", "ceiling"), [(-3.2, 0.9, 1), (-1.0, 0.9, 1), (-3.0, 2.5, 0.7)])
+def test_uncertain_events_get_their_chances(base, slope, ceiling):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 5))
+    chance = ceiling * expit(base + slope * X[:, 0])
+    model = RobustClassifier().fit(X[:3000], rng.random(3000) < chance[:3000])
+    assert left_alone(model) and np.abs(model.predict_proba(X[3000:])[:, 1] - chance[3000:]).mean() < 0.03
+
+
+@pytest.mark.parametrize(("grades", "blur"), [(5, 0.3), (5, 0.5), (8, 0.3)])
+def test_the_middle_grades_of_a_rating_are_not_noise(grades, blur):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 4))
+    model = RobustClassifier().fit(X, pd.qcut(X[:, 0] + blur * rng.normal(size=3000), grades, labels=False))
+    assert left_alone(model) and len(set(model.predict(X))) == grades
+
+
+def test_irrelevant_columns_do_not_hide_a_ring():
+    X = np.random.default_rng(0).normal(size=(5000, 120))
+    y = np.hypot(X[:, 0], X[:, 1]) < 1.2
+    assert RobustClassifier().fit(X[:3000], y[:3000]).score(X[3000:], y[3000:]) > 0.94
+
+
+def test_a_lookup_of_repeated_rows_is_learned():
+    product, label = np.tile(np.arange(60), 10), np.random.default_rng(0).integers(3, size=60)
+    X = pd.DataFrame({"product": [f"p{number}" for number in product]})
+    model = RobustClassifier().fit(X, label[product])
+    assert model.score(X, label[product]) > 0.97 and left_alone(model)
+
+
+@pytest.mark.parametrize("spell", ["shop {}".format, lambda code: 5000 + 3 * code], ids=["text", "codes"])
+def test_hundreds_of_levels_are_signal(spell):
+    rng = np.random.default_rng(0)
+    shop, label = rng.integers(500, size=4500), rng.integers(2, size=500)
+    X, y = pd.DataFrame({"shop": [spell(code) for code in shop], "size": rng.normal(size=4500)}), label[shop]
+    model = RobustClassifier().fit(X[:3500], y[:3500])
+    assert model.score(X[3500:], y[3500:]) > 0.95 and left_alone(model)
+
+
+COLUMNS = {
+    "constant": lambda rng, n: np.ones(n),
+    "long tail": lambda rng, n: rng.lognormal(0, 4, n),
+    "mostly zero": lambda rng, n: rng.exponential(size=n) * (rng.random(n) < 0.03),
+    "mostly gaps": lambda rng, n: np.where(rng.random(n) < 0.9, np.nan, rng.normal(size=n)),
+    "count": lambda rng, n: rng.poisson(1, n),
+    "identifier": lambda rng, n: rng.permutation(n),
+    "flag": lambda rng, n: rng.random(n) < 0.1,
+    "level": lambda rng, n: np.char.add("v", rng.zipf(1.5, n).astype(str)),
+    "day": lambda rng, n: pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(900, size=n), "D"),
+    "tiny": lambda rng, n: 1e-9 * rng.normal(size=n),
+}
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_an_odd_table_never_ends_below_the_majority_class(seed):
+    rng = np.random.default_rng(seed)
+    n, k, strength = rng.choice([60, 200, 600]), rng.choice([2, 2, 3, 6]), rng.choice([0, 0.5, 2])
+    X = pd.DataFrame({name: COLUMNS[name](rng, n + 2000) for name in rng.choice([*COLUMNS], 5, replace=False)})
+    X["hint"] = rng.normal(size=len(X)).round(rng.choice([0, 4]))
+    logits = np.log(rng.dirichlet([3] * k)) + strength * np.outer(X["hint"], rng.normal(size=k))
+    y = (logits + rng.gumbel(size=logits.shape)).argmax(1)
+    model = RobustClassifier(random_state=seed).fit(X[:n], y[:n])
+    low, high = model.noise_rate_range_
+    assert 0 <= low <= model.noise_rate_ <= high <= 1
+    np.testing.assert_allclose(model.predict_proba(X[n:]).sum(1), 1, atol=1e-5)
+    # The majority of so few labels is itself uncertain by this much.
+    assert model.score(X[n:], y[n:]) > np.mean(y[n:] == np.bincount(y[:n]).argmax()) - 0.4 / np.sqrt(n)
