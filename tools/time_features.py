@@ -49,6 +49,27 @@ class Bench:
         model = rg.RobustClassifier()
         return lambda: print(f"[{model.fit(self.X, self.y).score(self.X_held, self.truth[-1000:]):.1%}]", end=" ")
 
+    def time_fit_with_corrections(self):
+        import numpy as np
+
+        checked = np.where(np.arange(len(self.y)) < min(300, len(self.y) // 5), self.truth[: len(self.y)], np.nan)
+        return lambda model=rg.RobustClassifier(): model.fit(self.X, self.y, corrections=checked)  # noqa: B008
+
+    def time_fit_numbers(self):
+        return lambda model=rg.RobustRegressor(): model.fit(self.X, self.y + self.X[:, -1])  # noqa: B008
+
+    def time_fit_tags(self):
+        return lambda model=rg.RobustClassifier(): model.fit(self.X, self.X[:, :10] + self.X[:, -10:] > 1.5)  # noqa: B008
+
+    def time_check_data(self):
+        return lambda check=rg.check_data: check(self.X, self.y, self.X_held)
+
+    def time_compare_radii(self):
+        return lambda compare=rg.compare_radii: compare(rg.RobustClassifier(), self.X, self.y)
+
+    def time_export(self):
+        return lambda model=self.model: model.export(self.folder / "model.onnx")
+
     def time_predict_one(self):
         return lambda model=self.model: model.predict(self.X[:1])
 
@@ -74,7 +95,7 @@ class Bench:
         return lambda p=self.probabilities: find_label_issues(self.y, p, n_jobs=1)
 
     def time_certify(self):
-        return lambda model=self.model, bounds=rg.bounds: bounds.certify(model, self.X + 0.01, self.y)
+        return lambda model=self.model, bounds=rg.bounds: bounds.certify(model, self.X[:, ::-1], self.y)
 
     def time_robustness_gap(self):
         return lambda model=self.model, bounds=rg.bounds: bounds.robustness_gap(model, self.X, self.y, 0.1)
@@ -153,6 +174,8 @@ def commands(sizes, width):
             )
             print("  predict", command(*cli, "predict", run, table, "--out", run / "predictions.csv"))
             print("  certify", command(*cli, "certify", run, run / "held_out_rows.csv"))
+            print("  export", command(*cli, "export", run, run / "model.onnx"))
+            print("  check", command(*cli, "check", table, "--label", "y"))
             print("  run", command(*cli, "run", run / "config.yaml", "--out", again), flush=True)
 
 

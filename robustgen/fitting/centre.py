@@ -15,7 +15,6 @@ from robustgen.fitting.survey import Survey
 from robustgen.networks.classifiers import Members
 from robustgen.tasks.base import NETWORK, Task, Verdict
 
-PAT = 0
 BLEND = 0.5  # A full step to each new posterior lets the network feed on its own mistakes.
 UNLABELLED = 0.5  # The weight of a row whose target is only a prediction.
 
@@ -77,9 +76,9 @@ class Centre(nn.Module):
                 first, self.survey.examples, self._views(predicted), self.runtime.seed_for("noise")
             )
         if self.rectify and verdict.informative:
-            lesson = torch.from_numpy(verdict.posterior if (self.task.patient or PAT) and not last else verdict.lesson)
-            lesson = lesson.lerp(torch.from_numpy(verdict.prior), self.teaching) if self.recipe.teaching and (last or not PAT) else lesson
-            self.targets.lerp_(lesson.to(self.runtime.device), 1.0 if fresh or self.task.patient or (PAT == 2 and last) else BLEND)
+            lesson = torch.from_numpy(verdict.posterior if self.task.patient and not last else verdict.lesson)
+            lesson = lesson.lerp(torch.from_numpy(verdict.prior), self.teaching) if self.recipe.teaching else lesson
+            self.targets.lerp_(lesson.to(self.runtime.device), 1.0 if fresh or self.task.patient else BLEND)
         self.rounds += 1
         return verdict
 

@@ -18,7 +18,10 @@ COST_OF_A_TILT = 1.5  # The same once a floor is evident, which may be uneven to
 MISFIT = 3.0  # Beyond these nats, even noise may lose or gain only by how well the pool's form suits it.
 MOST_GAIN = 10.0  # The same for uneven noise, whose matrix also lends the pool a form for graded classes.
 EVIDENT = 2.0  # A factor on the log-odds of flat regions, lest a faint sign of them charge right labels a high rate.
-SORTING, WORTH_SORTING = 10, 0.1  # Steps of EM that tell mistakes from overlap, for accounts of this chance.
+WORTH_FITTING = 0.1  # From this chance on, an account's counted matrix is corrected by the likelihood:
+SORTING = 10  # an uneven one by this many steps of EM,
+MAX_DOUBT, MAX_STEP = 0.3, 2.5  # and an even one by this many of its standard errors, each at most this share of it.
+TRUST = 0.5  # The weight of the likelihood beside the floor, as both come from the same labels.
 UNSEEN = 1e-3  # The least chance of noise, which keeps the rows of a clean set in a useful order.
 NEGLIGIBLE = 0.02  # An account with this share of that chance is not worth its time.
 PRIOR_ROWS, PRIOR_MISTAKES = 5, 5  # Each class starts with this many rows' worth of the even rate and destinations.
@@ -64,18 +67,34 @@ class Account:
     def of(cls, chance: float, matrix: np.ndarray, views: Sequence[np.ndarray], examples: Examples) -> Self:
         return cls(float(chance), matrix, Pool.fit(views, matrix.T[examples.given], examples.weights, matrix))
 
-    def refined(self, views: Sequence[np.ndarray], examples: Examples, even: bool) -> Self:
-        """The account whose matrix best explains the labels under this one's pool; if `even`, by its rate alone."""
-        prior, matrix, right = self.pool(views), self.matrix, np.eye(len(self.matrix), dtype=np.float32)
+    def under(self, matrix: np.ndarray, views: Sequence[np.ndarray], examples: Examples) -> Self:
+        """The account with a similar `matrix`, whose pool is fitted from this one's."""
+        pool = Pool.fit(views, matrix.T[examples.given], examples.weights, matrix, self.pool)
+        return replace(self, matrix=matrix, pool=pool)
+
+    def refined(self, views: Sequence[np.ndarray], examples: Examples) -> Self:
+        """The account whose matrix best explains the labels under this one's pool."""
+        prior, matrix = self.pool(views), self.matrix
         named = (examples.given[:, None] == np.arange(len(matrix))) * examples.weights[:, None]
         for _ in range(SORTING):
             joint = prior * matrix.T[examples.given]
             flows = (joint / joint.sum(1, keepdims=True)).T @ named + PRIOR_ROWS * self.matrix
             matrix = flows / flows.sum(1, keepdims=True)
-            if even:
-                found, counted = (flows.sum(1) @ (1 - each.diagonal()) for each in (matrix, self.matrix))
-                matrix = right + (self.matrix - right) * (found / (counted + 1e-12))
-        return self.of(self.chance, matrix, views, examples)
+        return self.under(matrix, views, examples)
+
+    def rescaled(self, views: Sequence[np.ndarray], examples: Examples, doubt: float) -> tuple[Self, float]:
+        """The account with the likeliest rate, of which this one's may be a share `doubt` off, and its error."""
+        right, steps = np.eye(len(self.matrix), dtype=np.float32), np.array([-1, 0, 1])
+        rate = float(np.max(1 - self.matrix.diagonal()))
+        doubt = min(doubt, MAX_DOUBT, ((1 - 1 / len(right)) / rate - 1) / (MAX_STEP + 1))
+
+        def at(step: float) -> Self:
+            return self.under(right + (self.matrix - right) * np.float32(1 + doubt * step), views, examples)
+
+        fitness = [TRUST * (at(step) if step else self).pool.fitness.sum() for step in steps]
+        bend, slope, _ = np.polyfit(steps, fitness, 2)
+        precision = 1 + max(0, -2 * bend)
+        return at(np.clip(slope / precision, -MAX_STEP, MAX_STEP)), rate * doubt / np.sqrt(precision)
 
 
 def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> tuple[list[Account], float]:
@@ -107,10 +126,13 @@ def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> tup
     lopsided = expit(by_uneven - by_even - COST_OF_A_TILT)
     stepped = (1 - one_way - flat) * expit(EVIDENT * (hearts.flat + hearts.reach))
     chances = flat * (1 - lopsided), one_way + flat * lopsided + stepped
-    for number in np.flatnonzero(np.array(chances) > WORTH_SORTING):
-        accounts[number] = accounts[number].refined(views, examples, even=not number)
+    spread = others * floor.spread
+    if chances[0] > WORTH_FITTING:
+        accounts[0], spread = accounts[0].rescaled(views, examples, floor.spread / floor.height)
+    if chances[1] > WORTH_FITTING:
+        accounts[1] = accounts[1].refined(views, examples)
     weighed = [replace(each, chance=float(chance)) for each, chance in zip(accounts, chances, strict=True)]
-    return [each for each in weighed if each.chance > NEGLIGIBLE * sum(chances)], others * floor.spread
+    return [each for each in weighed if each.chance > NEGLIGIBLE * sum(chances)], spread
 
 
 def _counted(hearts: Hearts, rate: float) -> np.ndarray:

@@ -54,7 +54,12 @@ class Pool:
 
     @classmethod
     def fit(
-        cls, views: Sequence[np.ndarray], likelihood: np.ndarray, weights: np.ndarray, matrix: np.ndarray | None = None
+        cls,
+        views: Sequence[np.ndarray],
+        likelihood: np.ndarray,
+        weights: np.ndarray,
+        matrix: np.ndarray | None = None,
+        start: Self | None = None,
     ) -> Self:
         """The pool that best explains labels with this `likelihood` under each true class, whose noise is `matrix`."""
         matrix = None if matrix is None or len(matrix) == 2 else matrix  # Two classes cannot be mixed up that way.
@@ -78,7 +83,8 @@ class Pool:
 
         bounds = [(0, None)] * n_clues + [(None, None)] * k
         options = {"maxiter": MAX_STEPS, "ftol": 1e-6}
-        found = minimize(loss, np.r_[usual, usual @ centres], jac=True, bounds=bounds, options=options)
+        mix, bias = (usual, 0.0) if start is None else (start.weights, start.bias)
+        found = minimize(loss, np.r_[mix, bias + mix @ centres], jac=True, bounds=bounds, options=options)
         mix, bias = np.split(found.x.astype(np.float32), [n_clues])
         evidence = (_softmax(np.tensordot(mix, clues, 1) + bias[:, None]) * likelihood).sum(0)
         return cls(mix, bias - mix @ centres, matrix, weights * np.log(evidence + 1e-12, dtype=float))
