@@ -10,7 +10,7 @@ import numpy as np
 from robustgen.ball.duals import check_delta
 from robustgen.bounds.heads import embed
 from robustgen.core.certificate import Certificate
-from robustgen.distances import discrepancy, in_column_order
+from robustgen.distances import in_column_order
 
 
 def bernstein_error(n: int, width: int, max_norm: float, delta: float) -> float:
@@ -22,6 +22,13 @@ def bernstein_error(n: int, width: int, max_norm: float, delta: float) -> float:
 def rademacher_error(n: int, rademacher: float, lipschitz: float, max_loss: float, delta: float) -> float:
     """The same for any hypotheses with a proved Rademacher complexity, and a bounded Lipschitz loss of ``h − h'``."""
     return 8 * lipschitz * rademacher + 3 * max_loss * math.sqrt(math.log(2 / delta) / (2 * n))
+
+
+def second_moment(rows: np.ndarray, max_norm: float | None) -> np.ndarray:
+    """The uncentred second moment of the `rows`, each shortened to at most `max_norm`."""
+    if max_norm is not None:
+        rows = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True) / max_norm, 1)
+    return rows.T @ rows / len(rows)
 
 
 def ensemble_bound(
@@ -57,12 +64,10 @@ def ensemble_bound(
     if not 0 < max_norm < math.inf:
         raise ValueError(f"max_norm must be positive and finite, got {max_norm}.")
     drawn = [s.sample(len(real)) if hasattr(s, "sample") and hasattr(s, "fit") else s for s in samples]
-    embedded = [embed(features, in_column_order(real, rows)) for rows in (real, *drawn)]
-    real, *parts = (x * (max_norm / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), max_norm)) for x in embedded)
-    total = sum(map(len, parts))
-    # Rescaled so that the plain second moment of all the rows is the mixture's.
-    mixture = np.vstack([x * math.sqrt(weight * total / len(x)) for x, weight in zip(parts, weights, strict=True)])
-    measured, width = discrepancy(real, mixture), real.shape[1]
+    real, *parts = [embed(features, in_column_order(real, rows)) for rows in (real, *drawn)]
+    mixture = sum(weight * second_moment(x, max_norm) for x, weight in zip(parts, weights, strict=True))
+    measured = 4 * float(np.abs(np.linalg.eigvalsh(mixture - second_moment(real, max_norm))).max())
+    width = real.shape[1]
     own = bernstein_error(len(real), width, max_norm, delta / 2)
     others = np.array([bernstein_error(len(x), width, max_norm, delta / (2 * len(parts))) for x in parts])
     slack, ceiling = float(own + weights @ others), 4 * max_norm**2

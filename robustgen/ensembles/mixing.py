@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from robustgen.bounds.heads import embed
-from robustgen.bounds.sampling import ensemble_bound
+from robustgen.bounds.sampling import ensemble_bound, second_moment
 from robustgen.core.arrays import as_array
 from robustgen.core.certificate import Certificate
 from robustgen.core.stored import storable
@@ -101,8 +101,8 @@ def mix(
     made = [embed(features, rows) for rows in samples]
     differences = np.empty((len(made), known.shape[1], known.shape[1]))
     for difference, rows in zip(differences, made, strict=True):
-        difference[:] = _moment(rows, max_norm)
-    differences -= _moment(known, max_norm)
+        difference[:] = second_moment(rows, max_norm)
+    differences -= second_moment(known, max_norm)
     weights, upper, lower = smallest_norm(differences)
 
     longest = max_norm or max(np.linalg.norm(rows, axis=1).max() for rows in (known, *made)) or 1.0
@@ -132,9 +132,3 @@ def _fourier(real: Table, chance: np.random.RandomState) -> Callable[[Table], np
     encoder = fit_encoder(columns(real), backbone=None)
     waves = FourierFeatures(encode(real), 256, np.random.default_rng(chance.randint(2**31)))
     return lambda rows: waves(encode(rows))
-
-
-def _moment(rows: np.ndarray, max_norm: float | None) -> np.ndarray:
-    if max_norm is not None:
-        rows = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True) / max_norm, 1)
-    return rows.T @ rows / len(rows)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import xlogy
-from threadpoolctl import ThreadpoolController
 
 from robustgen.core.examples import Examples
+from robustgen.core.threads import on_one_blas_thread
 from robustgen.noise import checks
 from robustgen.noise.model import COST_OF_A_CELL, UNSEEN, Account, NoiseModel, even_matrix, explain
 from robustgen.noise.pool import Pool
@@ -58,8 +58,7 @@ class Audit:
         )
 
 
-# Idle BLAS threads spin, and would take the cores from the training steps that follow.
-@ThreadpoolController().wrap(limits=1, user_api="blas")
+@on_one_blas_thread
 def audit(
     views: Sequence[np.ndarray],
     examples: Examples,
