@@ -12,7 +12,7 @@ TINY = 1e-18  # Its square is still a float32.
 SIZE = 0.2  # The root mean square of a step, which is about that of AdamW's.
 # Odd polynomials which, in turn, lift every singular value above a tenth of the largest to about 1. More rounds would
 # lift the smaller ones too, and with them the noise of the labels.
-ROUNDS = ((4.08, -6.89, 2.93), (3.2, -4.0, 1.7))
+FIRST, SECOND = (4.08, -6.89, 2.93), (3.2, -4.0, 1.7)
 
 
 def suits(weight: Tensor) -> bool:
@@ -23,13 +23,17 @@ def suits(weight: Tensor) -> bool:
 def evened(slope: Tensor) -> Tensor:
     """`slope` with the same singular vectors, more even singular values, and entries of about `SIZE`."""
     x, tall = slope.reshape(-1, *slope.shape[-2:]), slope.shape[-2] > slope.shape[-1]
-    gram = x.mT @ x if tall else x @ x.mT
-    gram = gram / _length(gram)  # No eigenvalue is now above 1.
-    for number, (a, b, c) in enumerate(ROUNDS):
+
+    def squared(x: Tensor) -> Tensor:
+        return x.mT @ x if tall else x @ x.mT
+
+    def lifted(x: Tensor, gram: Tensor, a: float, b: float, c: float) -> Tensor:
         factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
-        factor.diagonal(0, 1, 2).add_(a)
-        x = x @ factor if tall else factor @ x
-        gram = factor @ gram @ factor if number < len(ROUNDS) - 1 else gram
+        return torch.baddbmm(x, *((x, factor) if tall else (factor, x)), beta=a)
+
+    largest = _length(gram := squared(x))  # At least the square of the largest singular value.
+    x = lifted(x * largest.rsqrt(), gram.div_(largest), *FIRST)
+    x = lifted(x, squared(x), *SECOND)
     return x.mul_(SIZE * x[0].numel() ** 0.5 / _length(x)).view(slope.shape)
 
 

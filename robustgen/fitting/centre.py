@@ -118,6 +118,8 @@ class Review(nn.Module):
 
     def revised(self, classifier: nn.Module) -> Verdict:
         """The verdict as `classifier` sees it."""
+        if not self.due:
+            return self.verdict
         centre, task = self.centre, self.centre.task
         predicted = task.link(task.neutral(centre.outputs(classifier))).numpy()
-        return task.revise(self.verdict, centre.survey.examples, predicted) if self.due else self.verdict
+        return task.revise(self.verdict, centre.survey.examples, predicted)

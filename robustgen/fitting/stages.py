@@ -21,6 +21,8 @@ from robustgen.views.base import View
 
 History = list[dict[str, Any]]
 
+FIRST_SAY = 1 / 3  # The first round's share in the last word. Later ones know more, but echo the labels a little.
+
 
 @dataclass(frozen=True)
 class Result:
@@ -65,7 +67,8 @@ def fit(
         served.calibrate(scale, shift if game.tilts is None else 0.0)  # A shift would undo the tilts between classes.
     game.cpu()
     outside = fit_on_game(recipe.settings.classifier, centre, game) if recipe.settings.outside else None
-    return Result(game, survey, replace(verdict, prior=centre.first().prior), history, outside)
+    verdict = replace(verdict.toward(centre.first(), FIRST_SAY * (not recipe.reviewed)), prior=centre.first().prior)
+    return Result(game, survey, verdict, history, outside)
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from torch import Tensor
@@ -38,6 +38,16 @@ class Verdict:
     noise: Any
     informative: bool = True
     findings: dict[str, Any] = field(default_factory=dict)
+
+    def toward(self, other: Self, share: float) -> Self:
+        """This verdict, with that `share` of the `other` one's opinion of the labels."""
+
+        def blend(name: str) -> Any:
+            return np.add(own := getattr(self, name), np.subtract(getattr(other, name), own) * share)
+
+        low, high = blend("rate_range").tolist()
+        blended = {"posterior": blend("posterior"), "p_wrong": blend("p_wrong"), "rate": float(blend("rate"))}
+        return replace(self, **blended, rate_range=(low, high))
 
 
 class Task(ABC):

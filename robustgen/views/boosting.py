@@ -1,5 +1,6 @@
 """Gradient-boosted trees from LightGBM, one model for each fold."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -20,7 +21,7 @@ STRIDE, PROGRESS = 10, 1e-3  # Growing stops when this many rounds take less tha
 RATE = 0.12  # For one output. With more there are fewer rounds, which take longer steps.
 SETTINGS = {"num_leaves": 10, "feature_fraction": 0.5, "min_data_in_leaf": 10, "lambda_l2": 5, "max_bin": 63}
 QUIET = {"verbose": -1, "force_col_wise": True, "deterministic": True}
-SHARED_CELLS = 1_000_000  # On fewer, a second thread costs more than it saves.
+SHARED_CELLS = 1_000_000  # On fewer, threads do better with a fold each than with a share of one tree.
 BLOCK = 65_536
 
 
@@ -67,14 +68,18 @@ def _grow(
         inside, outside = (data.subset(np.flatnonzero(rows).tolist()) for rows in (folds != fold, folds == fold))
         models.append(Booster(settings | {"seed": settings["seed"] + fold}, inside).add_valid(outside, "held out"))
 
+    def hush() -> None:  # Each thread has a log level of its own, which is set when it reads parameters.
+        Dataset(x[:2, :1], params=QUIET).construct()
+
     def advance(model: Booster) -> float:
         for _ in range(STRIDE):
             model.update()
         return model.eval_valid()[0][2]
 
     best = np.inf
-    for _ in range(max(3, MAX_TREES // (STRIDE * trees))):
-        if (loss := sum(map(advance, models))) > best * (1 - PROGRESS):
-            break
-        best = loss
+    with ThreadPoolExecutor(torch.get_num_threads() // settings["num_threads"], initializer=hush) as pool:
+        for _ in range(max(3, MAX_TREES // (STRIDE * trees))):
+            if (loss := sum(pool.map(advance, models))) > best * (1 - PROGRESS):
+                break
+            best = loss
     return models

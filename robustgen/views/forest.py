@@ -11,11 +11,11 @@ from robustgen.tasks.base import Task
 from robustgen.views.base import Scores, Source, View
 
 MAX_OUTPUTS = 100  # The search for a split takes time in proportion to the outputs.
-N_TREES = 44
+N_TREES = 40
 BAG, MAX_BAG, MAX_ROWS = 0.4, 4000, 20_000  # Small bags are quick to grow, and leave most trees to score each row.
 # Chance gives every column some gain on the rows that a tree was grown on, and many such columns outweigh the rest.
 # Gains on up to this many held-out rows are fair but noisy. The two count alike in a table of this many rows,
-HELD_ROWS, EVEN_ROWS = 1500, 900
+HELD_ROWS, EVEN_ROWS = 1000, 900
 LEAST_FITTED = 0.05  # and the first always have this share.
 BLOCK = 2048
 

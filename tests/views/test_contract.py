@@ -35,11 +35,11 @@ def scores_of(kind, X, y, **known):
     return view.cross_fit(replace(examples, rows=encoder.transform(X)), task, 0), encoder
 
 
-def test_it_learns_a_planted_signal_and_scores_unlabelled_rows(kind):
+def test_it_learns_a_planted_signal_and_scores_unlabelled_rows(kind, capfd):
     truth, hidden = np.arange(900) % 2, np.arange(900) % 5 == 0
     X = table(truth, np.random.default_rng(0))
     scores, encoder = scores_of(kind, X, np.where(hidden, np.nan, truth))
-    assert scores.predictions or scores.scorer
+    assert (scores.predictions or scores.scorer) and capfd.readouterr() == ("", "")
     for predicted in scores.predictions.values():
         assert predicted.shape == (900, 2) and predicted.dtype == np.float32
         assert np.mean((predicted.argmax(1) == truth)[hidden]) > 0.85
