@@ -13,6 +13,7 @@ from robustgen.core.examples import Examples
 from robustgen.fitting.geometry import Geometry
 from robustgen.tasks.base import Task, Verdict
 from robustgen.views.base import Scorer, View, joined
+from robustgen.views.neighbours import NEIGHBOURS
 
 SAMPLE = {
     "table": 4000,
@@ -94,6 +95,8 @@ class Survey:
 
 
 def _intricacy(examples: Examples, task: Task, predictions: dict[str, np.ndarray]) -> float:
+    # Neighbours add to a ridge even on smooth tables, by averaging other noise.
+    predictions = {name: values for name, values in predictions.items() if name != NEIGHBOURS}
     if "ridge" not in predictions or len(predictions) == 1:
         return float(examples.form != "text")  # The scores of its views are all that a text needs.
     rows = examples.some(SAMPLE["table"], 0)

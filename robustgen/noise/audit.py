@@ -192,7 +192,8 @@ def _range(found: Audit, examples: Examples, known: bool) -> tuple[float, float]
     disputed = max(rate, _disputed(found, examples))
     margin = Z * np.sqrt((disputed + 1 / len(given)) / examples.labelled.sum())
     if known:
-        return max(0.0, rate - margin), rate + margin * (noise.matrix.diagonal().min() < 1)
+        told = float(found.posterior.mean(0) @ (1 - noise.matrix.diagonal()))
+        return max(0.0, min(rate, told) - margin), max(rate, told) + margin * (told > 0)
     if noise.belief < SURE:
         return 0.0, min(1.0, disputed + margin)
     low = rate - max(Z * found.spread, OVERLAP * (disputed - rate) + margin)

@@ -14,9 +14,9 @@ MAX_OUTPUTS = 100  # The search for a split takes time in proportion to the outp
 N_TREES = 40
 BAG, MAX_BAG, MAX_ROWS = 0.4, 4000, 20_000  # Small bags are quick to grow, and leave most trees to score each row.
 # Chance gives every column some gain on the rows that a tree was grown on, and many such columns outweigh the rest.
-# Gains on up to this many held-out rows are fair but noisy. The two count alike in a table of this many rows,
-HELD_ROWS, EVEN_ROWS = 1000, 900
-LEAST_FITTED = 0.05  # and the first always have this share.
+# Gains on up to this many held-out rows are fair but noisy, so they count only where few columns have them.
+HELD_ROWS = 1000
+SPREAD, FITTED = (0.12, 0.25), (0.05, 1.0)  # Over this range of the columns' share, the first kind gets this say.
 BLOCK = 2048
 
 
@@ -68,7 +68,8 @@ class Forest(View):
             scores = np.concatenate(list(pool.map(score, range(0, n, BLOCK))))
         fitted = sum((tree.feature_importances_ for tree, _, _ in forest.values()), np.zeros(width)).clip(0)
         held = sum((gains for _, _, gains in forest.values()), np.zeros(width)).clip(0)
-        share = max(LEAST_FITTED, 1 / (1 + (len(known) / EVEN_ROWS) ** 2))
+        spread = held.sum() ** 2 / (held @ held * np.count_nonzero(fitted)) if held.any() else 1.0
+        share = np.interp(spread, SPREAD, FITTED)
         return Scores({"forest": scores}, share * fitted / (fitted.sum() or 1) + (1 - share) * held / (held.sum() or 1))
 
 
