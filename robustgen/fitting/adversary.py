@@ -136,9 +136,8 @@ class Adversary:
     def game(self, classifier: Members, verdict: Verdict | None = None) -> RobustGame:
         """The game of the first stage or, given its `verdict`, of the last.
 
-        A `Mover` waits for the last, since the members judge labels best on unmoved rows. Only a vector's features
-        are swapped before that, as there are so many that C would learn wrong labels by heart,
-        unless the views teach it.
+        A `Mover` waits for the last, since the members judge labels best on unmoved rows. Before that, features are
+        only swapped, where they are so many that C would learn wrong labels by heart.
         """
         settings, survey, task, moving = self.recipe.settings, self.survey, self.task, isinstance(self.generator, Mover)
         multiplier = MULTIPLIERS[settings.generator] if settings.multiplier == "auto" else settings.multiplier
@@ -146,7 +145,8 @@ class Adversary:
         # Where neighbours are far closer than other rows, a blend would land among rows of a third class.
         mixup = min(self.recipe.mixup, (0.7 + min(0.8, 10 * doubt)) * survey.geometry.near / survey.geometry.apart)
         if moving and verdict is None:
-            swapping = survey.examples.form == "vector" and task.kind == "classes" and not self.recipe.teaching
+            wide = survey.examples.form == "vector" and not self.recipe.teaching
+            swapping = task.kind == "classes" and (wide or survey.scarce)
             swaps = Damage(1.0, STALE_CELLS, 0.0, survey.sample[0]) if swapping else None
             return RobustGame(classifier, None, None, self.ball, 0, mixup, task.class_weights, task.loss, damage=swaps)
         if moving:  # A blend of two moved rows is nearer to the data than either, which undoes G's work.

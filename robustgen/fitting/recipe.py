@@ -21,6 +21,7 @@ SMOOTH, FEW_ROWS = 0.2, 1500  # and wrong labels too, so that a table of less in
 QUICKER = 0.65  # On many rows, orthogonal steps need this share of the usual number.
 SCARCE_EFFORT = 1.3  # The least factor where rows are scarce, since C must then learn them all damaged.
 TEACHING = 0.5  # The `teaching` of the smoothest rows, which the pool of views fits better than a network does.
+SCARCE_MEMBERS = 8  # On a few such rows, networks differ most and cost least.
 WARM = 0.38  # The share of the first stage after which the members know enough to judge labels.
 STEPS_A_ROUND, MAX_ROUNDS = 250, 8  # Between two rounds of rectifying, the members need time to follow.
 PASSES_A_REVIEW, MIN_REVIEWS, MAX_REVIEWS = 2, 4, 50
@@ -67,12 +68,11 @@ class Recipe:
         if n >= MANY_ROWS:  # The views have seen a sample only, so the network has nothing to learn from them.
             return replace(recipe, pace=detailed, steps=self.steps * (QUICKER if detail else 1.0))
         recipe = replace(recipe, teaching=TEACHING * (1 - intricacy) * (1 - survey.scarcity))
-        if examples.form != "table":
-            return recipe
         least = SCARCE_EFFORT * survey.scarcity * min(1, FEW_ROWS / n) ** 0.5
-        return replace(
-            recipe, pace=detailed, steps=self.steps * max(least, float(np.interp(intricacy, (0, 1), EFFORT)))
-        )
+        recipe = replace(recipe, steps=self.steps * max(least, float(np.interp(intricacy, (0, 1), EFFORT))))
+        if survey.scarce and n <= FEW_ROWS and self.survivors > 1:
+            return replace(recipe, members=SCARCE_MEMBERS, survivors=SCARCE_MEMBERS)
+        return replace(recipe, pace=detailed) if examples.form == "table" else recipe
 
     @property
     def stage_steps(self) -> tuple[int, int]:

@@ -86,6 +86,10 @@ class Survey:
         return float(np.interp(np.log(len(self.examples) / cells), np.log(SCARCE), (1, 0)))
 
     @property
+    def scarce(self) -> bool:
+        return self.scarcity > 0.5
+
+    @property
     def doubt(self) -> float:
         """The entropy that is left in the label posterior, as a share of the entropy of the classes."""
         if self.verdict is None:
