@@ -23,7 +23,7 @@ import torch
 from catboost import CatBoostClassifier
 from cleanlab.classification import CleanLearning
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.datasets import fetch_openml
+from sklearn.datasets import fetch_openml, load_breast_cancer, load_iris, load_wine
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.metrics import average_precision_score, balanced_accuracy_score, log_loss
 from sklearn.model_selection import train_test_split
@@ -76,7 +76,7 @@ ABLATION = {
     "paper, js": {"generator": "conditional", "rectify": False, "distance": "js"},
 }
 CONSTANTS = {
-    evidence: "WEAK FAINT STEPPED ONE_WAY ONE_WAY_SHARE FALL DISTINCT SUREST REACH STEEP EVEN_OR_CLEAN CERTAIN",
+    evidence: "WEAK FAINT STEPPED ONE_WAY ONE_WAY_SHARE FALL DISTINCT SUREST REACH STEEP",
     model: "COST_OF_A_CELL COST_OF_A_MATRIX COST_OF_A_TILT MISFIT MOST_GAIN EVIDENT UNSEEN PRIOR_ROWS PRIOR_MISTAKES",
     audit: "LUCK SURE OVERLAP UNCOUNTED",
     pool: "DOUBT FIRMNESS",
@@ -189,10 +189,21 @@ def ablation(arguments):
     play({name: partial(RobustClassifier, **settings) for name, settings in chosen.items()}, arguments)
 
 
+def small_cases():
+    """X, the given labels and the true ones: of right ratings, and of scikit-learn's small tables under noise."""
+    rng = np.random.default_rng(0)
+    for grades, blur in (5, 0.3), (5, 0.5), (8, 0.3):
+        X = rng.normal(size=(3000, 4))
+        yield X, *[pd.qcut(X[:, 0] + blur * rng.normal(size=3000), grades, labels=False)] * 2
+    for X, truth in (load(return_X_y=True) for load in (load_iris, load_wine, load_breast_cancer)):
+        for noise in NOISES.values():
+            yield X, noise(X, truth, 0.2), truth
+
+
 def constants(arguments):
     """Halve and double each number, and audit the labels again. A line shows the largest change in any one case."""
     surveys = []
-    for _, X, _, y, truth, _ in cases(arguments):
+    for X, y, truth in [*((X, y, truth) for _, X, _, y, truth, _ in cases(arguments)), *small_cases()]:
         (task, examples), encoder = Classes.read(y, None, None, None), fit_encoder(X)
         views = views_of(Source(encoder, X, np.arange(len(y))), task)
         survey = Survey.of(replace(examples, rows=encoder.transform(X), form=encoder.form), task, views, 0)

@@ -3,7 +3,7 @@
 Overlap between classes fades as predictions get surer, and runs both ways. Noise does not fade, and may run one way.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -16,12 +16,10 @@ STEPPED = 0.01  # The same share of the other tables.
 CLEAN = 0.65  # The prior chance that there is no floor.
 ONE_WAY, ONE_WAY_SHARE = 2.5, 0.15  # Overlap may leave this many standard errors, or this share, of them one-way.
 FALL = 0.7  # From the mean of both bands down to the floor, in units of the fall from one to the other.
-EVEN_OR_CLEAN = 0.75  # The prior chance that there is no floor of another kind either.
 # Overlap can be flat within a region too: where classes overlap everywhere, and in the middle grades of a rating. So
 # predictions must explain this share of the labels, and the surest tenth of all rows show this share of the floor.
 DISTINCT, SUREST, REACH = 0.3, 0.1, 0.7
 STEEP = 30  # Log-odds for each unit that is lacking.
-CERTAIN = 3.0  # Log-odds of a floor at which only its height is still in question.
 MIN_REGION = 20  # With fewer rows, a region's labels say too little.
 
 _SLOPES, _LEVELS = np.geomspace(0.05, 10, 20), np.linspace(-12, 1, 105)[:, None]
@@ -68,22 +66,14 @@ def explained(predicted: np.ndarray) -> float:
 def even_noise(predicted: np.ndarray, given: np.ndarray) -> Plateau:
     """The floor that every label has, even where it is least expected."""
     (k, n), named = predicted.shape, np.arange(len(predicted))[:, None] == given
-    weak = _weak(predicted)
     low, _, high, _ = np.split(named.ravel()[predicted.ravel().argsort()], np.int_(np.multiply(BANDS, k * n)))
-    floor = plateau(low, high, k, 0.9 / k, weak=weak)
-    if k == 2 or floor.odds < CERTAIN:
-        return floor
-    # With many classes those bands hold few of the mistakes. The surest rows hold more, and measure the height better.
-    disputed = (predicted.argmax(0) != given)[np.argsort(-predicted.max(0))]
-    low, _, high, _ = np.split(disputed, np.int_(np.multiply(BANDS, 2 * n)))
-    by_rows = plateau(low, high, k / (k - 1), 0.9 * (k - 1) / k, weak=weak).height / (k - 1)
-    return replace(floor, height=float(np.clip(by_rows, floor.height, floor.height + 2 * floor.spread)))
+    return plateau(low, high, k, 0.9 / k, weak=_weak(predicted))
 
 
 def _flatness(predicted: np.ndarray, low: np.ndarray, high: np.ndarray) -> float:
     """The log-odds of a floor under the share of disputed labels, from two bands of all regions together."""
     k = len(predicted)
-    odds = plateau(low, high, k / (k - 1), 0.9 * (k - 1) / k, EVEN_OR_CLEAN, _weak(predicted)).odds
+    odds = plateau(low, high, k / (k - 1), 0.9 * (k - 1) / k, weak=_weak(predicted)).odds
     return odds - STEEP * max(0, DISTINCT - explained(predicted))
 
 
