@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.special import expit
 
 from robustgen.core.examples import Examples
@@ -19,7 +20,7 @@ MISFIT = 3.0  # Beyond these nats, even noise may lose or gain only by how well 
 MOST_GAIN = 10.0  # The same for uneven noise, whose matrix also lends the pool a form for graded classes.
 EVIDENT = 2.0  # A factor on the log-odds of flat regions, lest a faint sign of them charge right labels a high rate.
 WORTH_FITTING = 0.1  # From this chance on, an account's counted matrix is corrected by the likelihood:
-SORTING = 10  # an uneven one by this many steps of EM,
+SORTING = 10  # an uneven one by this many steps of k-means and of EM,
 MAX_DOUBT, MAX_STEP = 0.3, 2.5  # and an even one by this many of its standard errors, each at most this share of it.
 TRUST = 0.5  # The weight of the likelihood beside the floor, as both come from the same labels.
 UNSEEN = 1e-3  # The least chance of noise, which keeps the rows of a clean set in a useful order.
@@ -130,6 +131,8 @@ def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> tup
     if chances[0] > WORTH_FITTING:
         accounts[0], spread = accounts[0].rescaled(views, examples, floor.spread / floor.height)
     if chances[1] > WORTH_FITTING:
+        if k > 2 and chances[1] > 0.5:
+            accounts[1] = accounts[1].under(_by_mixtures(predicted, given, uneven), views, examples)
         accounts[1] = accounts[1].refined(views, examples)
     weighed = [replace(each, chance=float(chance)) for each, chance in zip(accounts, chances, strict=True)]
     return [each for each in weighed if each.chance > NEGLIGIBLE * sum(chances)], spread
@@ -141,6 +144,20 @@ def _counted(hearts: Hearts, rate: float) -> np.ndarray:
     rates = (hearts.sizes * np.nan_to_num(hearts.rates) + PRIOR_ROWS * rate) / (hearts.sizes + PRIOR_ROWS)
     destinations = mistakes + PRIOR_MISTAKES * even_matrix(1, k)
     return (destinations * (rates / destinations.sum(1))[:, None] + np.diag(1 - rates)).astype(np.float32)
+
+
+def _by_mixtures(predicted: np.ndarray, given: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """The matrix counted again, in regions that k-means finds among the `predicted` mixtures of labels.
+
+    If 45% of class 1 is labelled 2, its likeliest label is nearly a coin toss. But a row of class 2 would be labelled
+    2 or 3, and never 1.
+    """
+    k, start = len(matrix), matrix
+    for _ in range(SORTING):
+        nearest = (matrix @ predicted - np.square(matrix).sum(1, keepdims=True) / 2).argmax(0)
+        counts = np.bincount(nearest * k + given, minlength=k * k).reshape(k, k) + PRIOR_ROWS * start
+        matrix = counts / counts.sum(1, keepdims=True)
+    return matrix[linear_sum_assignment(matrix, maximize=True)[1].argsort()].astype(np.float32)
 
 
 def _positive_and_unlabelled(

@@ -40,7 +40,7 @@ def test_pipeline_and_grid_search(blobs):
     assert GridSearchCV(pipeline, {"robustclassifier__radius": [0, "auto"]}, cv=2).fit(X, y).score(X, truth) > 0.97
 
 
-@pytest.mark.parametrize(("noise", "rate"), [(symmetric_noise, 0.4), (pair_noise, 0.35)])
+@pytest.mark.parametrize(("noise", "rate"), [(symmetric_noise, 0.4), (pair_noise, 0.43)])
 def test_it_undoes_most_of_the_harm_of_noise(digits, noise, rate):
     X, X_test, truth, y_test = digits
     y = noise(truth, rate)
