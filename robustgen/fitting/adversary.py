@@ -27,7 +27,7 @@ from robustgen.tasks.base import Task, Verdict
 PUSH, FARTHEST = 0.03, 3.0  # The automatic radius is this share of the distance between neighbours, up to a limit.
 # The shares of the rows that have stale and imprecise cells, in the smoothest tables and the most intricate. More than
 # this costs accuracy on whole rows.
-STALE_ROWS, JITTERED_ROWS = (0.2, 0.1), (0.2, 0.05)
+STALE_ROWS, JITTERED_ROWS = (0.12, 0.06), (0.1, 0.03)
 SCARCE_STALE_ROWS = (1.0, 0.3)  # Where rows are scarce, stale cells keep C from learning them by heart.
 STALE_CELLS, JITTER = 0.1, 0.3  # In such a row: the share of its cells, and the noise in standard deviations.
 KEEN = 4  # From this many automatic radii on, the game is played in full.
