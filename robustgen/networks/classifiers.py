@@ -148,7 +148,9 @@ class StackedMLP(Members):
         return torch.addmm(bias, features, weight) * self.scale + self.shift
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._layers(self.ramps(x).expand(self.size, -1, -1), slice(None)).mean(0) * self.scale + self.shift
+        logits = self._layers(self.ramps(x).expand(self.size, -1, -1), slice(None))
+        # In single precision, `mean` would round a row by its place in the batch.
+        return logits.double().mean(0).to(logits.dtype) * self.scale + self.shift
 
     def member(self, number: int) -> nn.Sequential:
         layers = [_linear(weight[number], bias[number]) for weight, bias in zip(self.weights, self.biases, strict=True)]

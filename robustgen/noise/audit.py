@@ -14,7 +14,7 @@ from robustgen.noise.pool import Pool
 from robustgen.noise.votes import Ballots, weigh_votes
 
 FIT_CELLS, FIT_ROWS = 80_000, (1000, 20_000)  # Rows times classes from which the noise is fitted, within these rows.
-LUCK = 8.0  # Nats that the pool may gain on labels that nothing predicts.
+LUCK = 10.0  # Nats that the pool may gain on labels that nothing predicts.
 ENOUGH = 100  # With fewer rows outside its commonest class, a sample cannot show that a larger set is unpredictable.
 SURE = 0.9  # With less belief in noise than this, the range of its rate begins at zero.
 Z = 1.645  # Standard errors on either side of a 90% range.

@@ -128,9 +128,10 @@ class Hearts:
         inner, whole = low + middle, low + middle + high
         near, far, mean = (1 - each.diagonal() / each.sum(1).clip(1) for each in (inner, high, whole))
         # Overlap shows as a rise from one band to the other, beyond chance, and goes on falling in the surer one.
-        rise = (far - near - 2 * np.sqrt(mean * (1 - mean) / sizes.clip(1))).clip(0)
+        error = 2 * np.sqrt(mean * (1 - mean) / sizes.clip(1))  # Of a difference between halves.
+        rise = (far - near - error).clip(0)
         usable = (sizes >= MIN_REGION) & (inner.argmax(1) == np.arange(k))
-        counts = np.where(rise[:, None] > 0, inner, whole) * usable[:, None]
+        counts = np.where((rise > error)[:, None], inner, whole) * usable[:, None]
         rates = np.where(usable, np.maximum(mean - FALL * rise, near / 2), np.nan)
         disputed = regions != given
         flat = _flatness(predicted, disputed[bands == 0], disputed[bands == 2])

@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from robustgen.core.examples import Examples
 from robustgen.core.stored import storable
-from robustgen.noise.evidence import MIN_REGION, Hearts, even_noise, missed_share
+from robustgen.noise.evidence import MIN_REGION, Hearts, even_noise, explained, missed_share
 from robustgen.noise.pool import Pool
 
 COST_OF_A_CELL = 0.7  # Nats that an uneven matrix gains by chance for each kind of mistake that it counts,
@@ -18,6 +18,7 @@ COST_OF_A_MATRIX = 5.0  # and the prior log-odds against it.
 COST_OF_A_TILT = 1.5  # The same once a floor is evident, which may be uneven too.
 MISFIT = 3.0  # Beyond these nats, even noise may lose or gain only by how well the pool's form suits it.
 MOST_GAIN = 10.0  # The same for uneven noise, whose matrix also lends the pool a form for graded classes.
+APART = (0.4, 0.65)  # As the explained share of the labels grows, a floor in one class alone becomes credible.
 EVIDENT = 2.0  # A factor on the log-odds of flat regions, lest a faint sign of them charge right labels a high rate.
 WORTH_FITTING = 0.1  # From this chance on, an account's counted matrix is corrected by the likelihood:
 SORTING = 10  # an uneven one by this many steps of k-means and of EM,
@@ -83,13 +84,13 @@ class Account:
             matrix = flows / flows.sum(1, keepdims=True)
         return self.under(matrix, views, examples)
 
-    def rescaled(self, views: Sequence[np.ndarray], examples: Examples, doubt: float) -> tuple[Self, float]:
+    def rescaled(self, views: Sequence[np.ndarray], examples: Examples, doubt: float) -> tuple["Account", float]:
         """The account with the likeliest rate, of which this one's may be a share `doubt` off, and its error."""
         right, steps = np.eye(len(self.matrix), dtype=np.float32), np.array([-1, 0, 1])
         rate = float(np.max(1 - self.matrix.diagonal()))
         doubt = min(doubt, MAX_DOUBT, ((1 - 1 / len(right)) / rate - 1) / (MAX_STEP + 1))
 
-        def at(step: float) -> Self:
+        def at(step: float) -> "Account":
             return self.under(right + (self.matrix - right) * np.float32(1 + doubt * step), views, examples)
 
         fitness = [TRUST * (at(step) if step else self).pool.fitness.sum() for step in steps]
@@ -122,7 +123,8 @@ def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> tup
     by_uneven -= COST_OF_A_CELL * np.count_nonzero(hearts.mistakes)
 
     likely = min(by_uneven - max(0.0, by_even), MOST_GAIN) - COST_OF_A_MATRIX
-    one_way = expit(max(likely + hearts.reach, hearts.one_way()))
+    likely += hearts.reach * np.interp(explained(predicted), APART, (1, 0))
+    one_way = expit(max(likely, hearts.one_way()))
     flat = (1 - one_way) * max(UNSEEN, expit(floor.odds + np.clip(by_even, -MISFIT, MISFIT)))
     lopsided = expit(by_uneven - by_even - COST_OF_A_TILT)
     stepped = (1 - one_way - flat) * expit(EVIDENT * (hearts.flat + hearts.reach))

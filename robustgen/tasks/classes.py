@@ -26,7 +26,6 @@ from robustgen.tasks.labels import as_labels, classes_of, codes_of, without_gaps
 MIN_CLASS_SIZE = 5  # Too few to hold some out and still learn the class.
 CALIBRATION_CELLS, CALIBRATION_STEPS, SCALES = 40_000, 40, (0.3, 3.0)
 TEACHING = 0.7  # The largest share of the pooled prediction in what C learns.
-FAMILIAR = 0.7  # C's lead over the pool on the rows that it has seen, times this, is how much surer it may be of them.
 SHARPEN = 1.5  # C is trained on blends and warps, which leaves it too unsure of plain images.
 
 
@@ -127,7 +126,8 @@ class Classes(Task):
             return 0.01 / float(logits.std() + 1e-6), shares.log() + lean  # Enough to break ties.
         truth = torch.from_numpy(verdict.posterior[::every].T)
         seen, unseen = (truth.gather(0, each.argmax(0, keepdim=True))[0] @ weights for each in (logits, prior))
-        sureness = (sureness * (1 + FAMILIAR * (seen - unseen).clamp_min(0))).clamp_max(1 - 1 / len(examples))
+        # C is surer of the rows that it has seen than it will be of new ones, by about its lead over the pool on them.
+        sureness = (sureness + sureness**2 * (seen - unseen).clamp_min(0)).clamp_max(1 - 1 / len(examples))
         centre = logits @ weights
         logits, scale, shift, least = logits - centre[:, None], 1.0, centre.clone(), shares.square().sum()
         for _ in range(CALIBRATION_STEPS):

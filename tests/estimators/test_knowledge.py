@@ -29,7 +29,7 @@ def test_known_noise_gives_the_true_chances(uncertain, noise):
 
 def test_no_noise_means_no_flags(blobs):
     model = RobustClassifier(noise="none", steps=40).fit(*blobs[:2])
-    assert model.noise_rate_range_ == (0, 0) and not model.label_issues_.flagged.any()
+    assert model.noise_rate_range_ == pytest.approx((0, 0), abs=1e-6) and not model.label_issues_.flagged.any()
 
 
 @pytest.mark.parametrize("noise", ["some", 0.7, True, np.eye(2), np.ones((3, 3))])

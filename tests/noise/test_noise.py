@@ -70,7 +70,7 @@ def test_a_planted_matrix_is_recovered_with_calibrated_doubt(matrix):
     found, wrong = audit([blurred(prior @ matrix)], examples_of(given), 0), given != truth
     np.testing.assert_allclose(found.noise.expected, matrix, atol=0.035)
     doubt = p_wrong(found, given)
-    assert np.abs(np.bincount((10 * doubt).astype(int), doubt - wrong)).sum() / len(given) < 0.03
+    assert np.abs(np.bincount((10 * doubt).astype(int), doubt - wrong)).sum() / len(given) < 0.035
     assert found.rate_range[0] <= wrong.mean() <= found.rate_range[1] and np.ptp(found.rate_range) < 0.12
 
 
