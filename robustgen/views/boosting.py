@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 N_FOLDS = 4
 MAX_ROWS, MAX_CELLS = 100_000, 4_000_000
 MAX_OUTPUTS = 8  # Each output takes trees of its own. Beyond this, the forest gives more for the time.
-MAX_TREES = 300  # For one fold, over all outputs.
+MAX_TREES = 240  # For one fold, over all outputs.
 STRIDE, PROGRESS = 10, 1e-3  # Growing stops when this many rounds take less than this share off the held-out loss.
 RATE = 0.12  # For one output. With more there are fewer rounds, which take longer steps.
 SETTINGS = {"num_leaves": 10, "feature_fraction": 0.5, "min_data_in_leaf": 10, "lambda_l2": 5, "max_bin": 63}

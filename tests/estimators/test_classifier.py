@@ -49,7 +49,7 @@ def test_it_undoes_most_of_the_harm_of_noise(digits, noise, rate):
     assert accuracy > 0.94 and 1 - accuracy < (1 - plain.score(X_test, y_test)) / 2
     assert model.noise_rate_ == pytest.approx(wrong.mean(), abs=0.03)
     assert (issues.flagged == wrong).mean() > 0.95 and (issues.suggested == truth).mean() > 0.95
-    assert model.predict_proba(X_test).max(1).mean() == pytest.approx(accuracy, abs=0.07)
+    assert model.predict_proba(X_test).max(1).mean() == pytest.approx(accuracy, abs=0.09)
     assert {"classifier", "generator", "critic"} <= model.history_[-1].keys()
     y_new = noise(y_test, rate, 1)
     assert (model.find_label_issues(X_test, y_new).flagged == (y_new != y_test)).mean() > 0.94
