@@ -54,7 +54,7 @@ def faults(found: "DataCheck", data: Loaded, test: Loaded | None = None) -> list
         f"Copies, such as {key}": [
             f"({few(each.index, 4)})" for _, each in copies.groupby("duplicate_group", sort=False)
         ],
-        f"The farthest are {key}": rows[rows["outlier"]].nlargest(NAMED, "outlier_score").index,
+        f"Far from the others, such as {key}": rows[rows["outlier"]].nlargest(NAMED, "outlier_score").index,
     }
     if test and found.test_rows is not None:
         examples[f"Leaked, such as test {key}"] = test.content.index[found.test_rows["leaked"]][:NAMED]

@@ -64,13 +64,13 @@ class DataCheck:
         if columns["leaks_label"].any():
             yield f"The label is given away by {_named(columns['leaks_label'])}, so a model would copy its mistakes."
         if copies := (rows["duplicate_group"] >= 0).sum():
-            yield f"{copies:,} rows are exact or near copies, of {rows['duplicate_group'].max() + 1:,} distinct row(s)."
+            yield f"{copies:,} rows are exact or near copies, which stand for {rows['duplicate_group'].max() + 1:,}."
         if conflicts := rows["conflict"].sum():
             yield f"{conflicts:,} rows have a copy with another label."
         if self.item_column is not None:
             yield f"Column {self.item_column!r} identifies repeated items, whose rows belong on one side of a split."
         if outliers := rows["outlier"].sum():
-            yield f"{outliers:,} row(s) lie far from all others."
+            yield f"{outliers:,} {'row lies' if outliers == 1 else 'rows lie'} far from all others."
         if self.test_rows is not None and (leaked := self.test_rows["leaked"].sum()):
             yield f"{leaked:,} of {len(self.test_rows):,} test rows are exact or near copies of training rows."
         if self.drifted:
@@ -100,9 +100,9 @@ def check_data(
     >>> X = np.random.default_rng(0).normal(size=(300, 6))
     >>> X[1], X[2, 3] = X[0] + 0.001, 40
     >>> check_data(X, y=np.arange(300) % 2)
-    2 rows are exact or near copies, of 1 distinct row(s).
+    2 rows are exact or near copies, which stand for 1.
     2 rows have a copy with another label.
-    1 row(s) lie far from all others.
+    1 row lies far from all others.
     """
     X, X_test = as_frame(X), as_frame(X_test)
     if embeddings is not None and X_test is not None:

@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from robustgen.core.examples import Examples
 from robustgen.core.stored import storable
-from robustgen.noise.evidence import MIN_REGION, Hearts, even_noise, explained, missed_share
+from robustgen.noise.evidence import MIN_REGION, Hearts, Plateau, even_noise, explained, missed_share
 from robustgen.noise.pool import Pool
 
 COST_OF_A_CELL = 0.7  # Nats that an uneven matrix gains by chance for each kind of mistake that it counts,
@@ -119,16 +119,9 @@ def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> tup
     even[np.ix_(doubted, doubted)] = even_matrix(others * floor.height, others + 1)
     uneven = _counted(hearts, others * floor.height)
     accounts = [Account.of(0, matrix, views, examples) for matrix in (even, uneven)]
-    by_even, by_uneven = (np.sum((each.pool.fitness - plain.fitness)[~examples.trusted]) for each in accounts)
-    by_uneven -= COST_OF_A_CELL * np.count_nonzero(hearts.mistakes)
+    gains = [np.sum((each.pool.fitness - plain.fitness)[~examples.trusted]) for each in accounts]
+    chances = _chances(floor, hearts, explained(predicted), *gains)
 
-    likely = min(by_uneven - max(0.0, by_even), MOST_GAIN) - COST_OF_A_MATRIX
-    likely += hearts.reach * np.interp(explained(predicted), APART, (1, 0))
-    one_way = expit(max(likely, hearts.one_way()))
-    flat = (1 - one_way) * max(UNSEEN, expit(floor.odds + np.clip(by_even, -MISFIT, MISFIT)))
-    lopsided = expit(by_uneven - by_even - COST_OF_A_TILT)
-    stepped = (1 - one_way - flat) * expit(EVIDENT * (hearts.flat + hearts.reach))
-    chances = flat * (1 - lopsided), one_way + flat * lopsided + stepped
     spread = others * floor.spread
     if chances[0] > WORTH_FITTING:
         accounts[0], spread = accounts[0].rescaled(views, examples, floor.spread / floor.height)
@@ -138,6 +131,20 @@ def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> tup
         accounts[1] = accounts[1].refined(views, examples)
     weighed = [replace(each, chance=float(chance)) for each, chance in zip(accounts, chances, strict=True)]
     return [each for each in weighed if each.chance > NEGLIGIBLE * sum(chances)], spread
+
+
+def _chances(floor: Plateau, hearts: Hearts, share: float, by_even: float, by_uneven: float) -> tuple[float, float]:
+    """Of even and of uneven noise, which gain these nats over none, where predictions explain this `share`.
+
+    Three signs of noise are tried in turn: that it runs one way, a floor under all labels, and one in each region.
+    """
+    by_uneven -= COST_OF_A_CELL * np.count_nonzero(hearts.mistakes)
+    likely = min(by_uneven - max(0.0, by_even), MOST_GAIN) - COST_OF_A_MATRIX
+    one_way = expit(max(likely + hearts.reach * np.interp(share, APART, (1, 0)), hearts.one_way()))
+    flat = (1 - one_way) * max(UNSEEN, expit(floor.odds + np.clip(by_even, -MISFIT, MISFIT)))
+    stepped = (1 - one_way - flat) * expit(EVIDENT * (hearts.flat + hearts.reach))
+    lopsided = expit(by_uneven - by_even - COST_OF_A_TILT)
+    return flat * (1 - lopsided), one_way + flat * lopsided + stepped
 
 
 def _counted(hearts: Hearts, rate: float) -> np.ndarray:

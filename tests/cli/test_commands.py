@@ -237,7 +237,7 @@ def test_check_names_the_planted_rows(tmp_path, capsys):
     line = ["check", tmp_path / "t.csv", "--label", "y", "--test", tmp_path / "test.csv", "--out"]
     command(*line, tmp_path / "out.csv")
     said = capsys.readouterr().out
-    assert all(part in said for part in ["rows (12, 13).", "farthest are rows 22.", "test rows 102."])
+    assert all(part in said for part in ["rows (12, 13).", "others, such as rows 22.", "test rows 102."])
     rows = read(tmp_path / "out.csv")
     assert list(rows["row"][rows["conflict"] == "True"]) == ["12", "13"]
     assert rows[rows["leaked"] == "True"][["checked set", "row", "copy_of"]].values.tolist() == [["test", "102", "7"]]
