@@ -39,7 +39,7 @@ class Centre(nn.Module):
         self.folds = torch.from_numpy(examples.folds(recipe.members, runtime.seed_for("folds")))
         known = examples.labelled | examples.checked
         self.weights = torch.from_numpy(examples.weights * np.where(known, 1.0, UNLABELLED * self.rectify))
-        self.teaching = recipe.teaching * torch.from_numpy(~(examples.checked | examples.trusted))[:, None]
+        self.teaching = recipe.teaching * torch.from_numpy(task.teachable(examples))[:, None]
         self.augment = augmenter(recipe, examples, task, runtime.seed_for("augment"))
         self._first: Verdict | None = None
         self.read = runtime.place(examples.rows)

@@ -109,6 +109,10 @@ class Task(ABC):
     def judge_new(self, noise: Any, examples: Examples, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The posterior and `p_wrong` of rows that played no part in fitting `noise` or in predicting `prior`."""
 
+    def teachable(self, examples: Examples) -> np.ndarray:
+        """How far, from 0 to 1, each row's lesson may be a prediction in place of its own label."""
+        return (~(examples.trusted | examples.checked)).astype(np.float32)
+
     def mended(self, examples: Examples, verdict: Verdict) -> Examples | None:
         """Better examples for the views to look at a second time, if the `verdict` on their first look gives any."""
         return None

@@ -26,6 +26,7 @@ from robustgen.tasks.labels import as_labels, classes_of, codes_of, without_gaps
 MIN_CLASS_SIZE = 5  # Too few to hold some out and still learn the class.
 CALIBRATION_CELLS, CALIBRATION_STEPS, SCALES = 40_000, 40, (0.3, 3.0)
 TEACHING = 0.7  # The largest share of the pooled prediction in what C learns.
+RARE_ROWS, RARE_SHARE = 100, 0.3  # A class is rare with fewer rows than this, and than this share of the mean class.
 SHARPEN = 1.5  # C is trained on blends and warps, which leaves it too unsure of plain images.
 
 
@@ -92,6 +93,12 @@ class Classes(Task):
         right = np.take_along_axis(verdict.posterior, verdict.prior.argmax(1)[:, None], 1)[:, 0]
         return float(np.average(right, weights=examples.weights * (examples.labelled | examples.checked)))
 
+    def teachable(self, examples: Examples) -> np.ndarray:
+        """The pool hardly ever predicts a rare class, so it would teach C to forget that class."""
+        counts = np.bincount(examples.given + 1, minlength=self.n_outputs + 1)[1:]
+        known = np.append(counts / min(RARE_ROWS, RARE_SHARE * counts.mean()), 1).clip(max=1) ** 2
+        return super().teachable(examples) * known[examples.given].astype(np.float32)
+
     def judge(self, examples: Examples, views: Mapping[str, np.ndarray], seed: int) -> Verdict:
         return self._verdict(audit(list(views.values()), examples, seed, self.known), examples)
 
@@ -152,7 +159,7 @@ class Classes(Task):
             noise = NoiseModel(matrix.astype(np.float32) + 1e-9, 1.0)
         # The less the features explain, the more of a label is chance, and the more C should learn the pool instead.
         left = (1 - np.square(found.prior).sum(1).mean()) / max(1e-6, 1 - np.square(found.prior.mean(0)).sum())
-        teaching = np.where(examples.trusted | examples.checked, 0, np.float32(TEACHING * min(1, left) ** 2))[:, None]
+        teaching = np.float32(TEACHING * min(1, left) ** 2) * self.teachable(examples)[:, None]
         lesson = posterior + teaching * (found.prior - posterior)
         rate_range = float(min(found.rate_range[0], rate)), float(max(found.rate_range[1], rate))
         findings = {"transition_matrix_": matrix, "annotator_quality_": found.quality, "audit": found}

@@ -31,6 +31,13 @@ def test_the_middle_grades_of_a_rating_are_not_noise(grades, blur):
     assert left_alone(model) and len(set(model.predict(X))) == grades
 
 
+def test_a_rare_class_is_not_taught_away():
+    rng = np.random.default_rng(0)
+    y = np.arange(2000) < 20
+    model = RobustClassifier().fit(rng.normal(size=(2000, 6)) + 1.7 * y[:, None], y)
+    assert model.predict(rng.normal(size=(1000, 6)) + 1.7).mean() > 0.7  # The best rule finds 83%.
+
+
 def test_irrelevant_columns_do_not_hide_a_ring():
     X = np.random.default_rng(0).normal(size=(5000, 120))
     y = np.hypot(X[:, 0], X[:, 1]) < 1.2
