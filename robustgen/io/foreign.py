@@ -44,4 +44,5 @@ def loads(data: bytes, supplied: object = None) -> object:
 def _is_in(packages: set[str], name: str) -> bool:
     """skops trusts scikit-learn's estimators but not the trees and other parts inside them. No function is let in."""
     found = pydoc.locate(name) if name.split(".")[0] in packages and ".externals." not in name else None
-    return isinstance(found, type) and found.__module__.split(".")[0] in packages
+    # scikit-learn 1.6 compiles its losses under a module name without the package.
+    return isinstance(found, type) and found.__module__.split(".")[0] in {*packages, "_loss"}

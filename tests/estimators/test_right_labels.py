@@ -78,7 +78,7 @@ COLUMNS = {
 def test_an_odd_table_never_ends_below_the_majority_class(seed):
     rng = np.random.default_rng(seed)
     n, k, strength = rng.choice([60, 200, 600]), rng.choice([2, 2, 3, 6]), rng.choice([0, 0.5, 2])
-    X = pd.DataFrame({name: COLUMNS[name](rng, n + 2000) for name in rng.choice([*COLUMNS], 5, replace=False)})
+    X = pd.DataFrame({name: COLUMNS[name](rng, n + 2000) for name in rng.choice([*COLUMNS], 5, False).tolist()})
     X["hint"] = rng.normal(size=len(X)).round(rng.choice([0, 4]))
     logits = np.log(rng.dirichlet([3] * k)) + strength * np.outer(X["hint"], rng.normal(size=k))
     y = (logits + rng.gumbel(size=logits.shape)).argmax(1)
