@@ -111,7 +111,7 @@ class Adversary:
         )
 
     def _conditional(self) -> Self:
-        """The paper's G must learn the data itself, while C is held back, or it would learn the quirks of G's rows."""
+        """The paper's G, which makes rows from noise. On images C is held back, or it would learn their quirks."""
         recipe, survey, images = self.recipe, self.survey, self.survey.examples.form == "image"
         shape, n_outputs = tuple(survey.sample.shape[1:]), self.task.n_outputs
         if images:

@@ -15,12 +15,8 @@ from robustgen.tasks.base import Task, Verdict
 from robustgen.views.base import Scorer, View, joined
 from robustgen.views.neighbours import NEIGHBOURS
 
-SAMPLE = {
-    "table": 4000,
-    "vector": 4000,
-    "text": 4000,
-    "image": 1000,
-}  # Rows from which lengths and quantiles are measured.
+# Rows from which lengths and quantiles are measured.
+SAMPLE = {"table": 4000, "vector": 4000, "text": 4000, "image": 1000}
 INTRICATE = (0.06, 0.22)  # The range of the share of what the views explain that the ridge misses.
 LUCK = 12  # Over rows times outputs, this is the share of the labels' variance that more views may explain by chance.
 SCARCE = (2, 15)  # The range of the rows for each weight of a linear model.

@@ -170,7 +170,7 @@ def _items(examples: Examples, annotators: np.ndarray) -> np.ndarray:
 
 
 def _with_guesses(found: Audit, examples: Examples) -> Audit:
-    """Allow for mistakes that no floor shows, in so far as none was found."""
+    """Allow for mistakes that no floor shows, on top of those that one does."""
     posterior = found.posterior + np.float32(GUESSED) * (found.prior - found.posterior)
     hedge = np.float32(LEARNED * _disputed(found, examples))
     return replace(found, posterior=posterior, prior=found.prior + hedge * (1 / found.prior.shape[1] - found.prior))
