@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from robustgen.core.stored import storable
+from robustgen.core.threads import on_one_blas_thread
 from robustgen.data.scaling import BOUND
 
 SAMPLE = 4000
@@ -42,6 +43,7 @@ class Filler:
     offsets: np.ndarray
 
     @classmethod
+    @on_one_blas_thread
     def of(cls, block: np.ndarray) -> Self:
         """Fit the complete, scaled rows of `block`: a part for each of their clusters."""
         x = block[np.random.default_rng(0).permutation(len(block))[:SAMPLE]].astype(np.float32)

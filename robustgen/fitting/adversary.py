@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy.special import entr
 from torch import Tensor, nn
 
 from robustgen.ball import WassersteinBall
@@ -30,6 +31,9 @@ PUSH, FARTHEST = 0.03, 3.0  # The automatic radius is this share of the distance
 STALE_ROWS, JITTERED_ROWS = (0.12, 0.06), (0.1, 0.03)
 SCARCE_STALE_ROWS = (1.0, 0.3)  # Where rows are scarce, stale cells keep C from learning them by heart.
 STALE_CELLS, JITTER = 0.1, 0.3  # In such a row: the share of its cells, and the noise in standard deviations.
+# How far a blend may reach, in distances between neighbours: if the labels are sure, and if this share of their entropy
+# is in doubt.
+BLENDS, DOUBTFUL = (0.7, 1.5), 0.08
 KEEN = 4  # From this many automatic radii on, the game is played in full.
 LONGER = (1.0, 2.5)  # What the last stage's steps are multiplied by, from the automatic radius to there.
 SELDOM = (16, 1)  # Likewise, the steps between those in which C faces G. Short moves would not repay their time.
@@ -141,9 +145,9 @@ class Adversary:
         """
         settings, survey, task, moving = self.recipe.settings, self.survey, self.task, isinstance(self.generator, Mover)
         multiplier = MULTIPLIERS[settings.generator] if settings.multiplier == "auto" else settings.multiplier
-        doubt = survey.doubt if task.kind == "classes" else 0.0
         # Where neighbours are far closer than other rows, a blend would land among rows of a third class.
-        mixup = min(self.recipe.mixup, (0.7 + min(0.8, 10 * doubt)) * survey.geometry.near / survey.geometry.apart)
+        reach = BLENDS[0] if task.kind != "classes" else np.interp(_doubt(verdict), (0, DOUBTFUL), BLENDS)
+        mixup = min(self.recipe.mixup, float(reach) * survey.geometry.near / survey.geometry.apart)
         if moving and verdict is None:
             wide = survey.examples.form == "vector" and not self.recipe.teaching
             swapping = task.kind == "classes" and (wide or survey.scarce)
@@ -169,6 +173,13 @@ def _with_longer_finish(recipe: Recipe, factor: float) -> Recipe:
     """`recipe` with `factor` times the steps in its last stage, unless the user chose the steps."""
     total = recipe.first_share + factor * (1 - recipe.first_share)
     return replace(recipe, steps=recipe.steps * total, first_share=recipe.first_share / total)
+
+
+def _doubt(verdict: Verdict | None) -> float:
+    """The entropy that is left in the label posterior, as a share of that of the classes."""
+    if verdict is None:
+        return 1.0
+    return float(entr(verdict.posterior.clip(0, 1)).sum(1).mean() / (entr(verdict.posterior.mean(0)).sum() + 1e-9))
 
 
 def _tilts(examples: Examples, verdict: Verdict) -> Tensor | None:

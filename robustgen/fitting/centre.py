@@ -39,7 +39,7 @@ class Centre(nn.Module):
         self.folds = torch.from_numpy(examples.folds(recipe.members, runtime.seed_for("folds")))
         known = examples.labelled | examples.checked
         self.weights = torch.from_numpy(examples.weights * np.where(known, 1.0, UNLABELLED * self.rectify))
-        self.teaching = recipe.teaching * torch.from_numpy(task.teachable(examples))[:, None]
+        self.teachable = torch.from_numpy(task.teachable(examples))[:, None]
         self.augment = augmenter(recipe, examples, task, runtime.seed_for("augment"))
         self._first: Verdict | None = None
         self.read = runtime.place(examples.rows)
@@ -76,11 +76,15 @@ class Centre(nn.Module):
                 first, self.survey.examples, self._views(predicted), self.runtime.seed_for("noise")
             )
         if self.rectify and verdict.informative:
-            lesson = torch.from_numpy(verdict.posterior if self.task.patient and not last else verdict.lesson)
-            lesson = lesson.lerp(torch.from_numpy(verdict.prior), self.teaching) if self.recipe.teaching else lesson
+            lesson = self._lesson(verdict, verdict.teaching if last or not self.task.patient else 0.0)
             self.targets.lerp_(lesson.to(self.runtime.device), 1.0 if fresh or self.task.patient else BLEND)
         self.rounds += 1
         return verdict
+
+    def _lesson(self, verdict: Verdict, teaching: float) -> Tensor:
+        """The posterior, of which the task's `teaching` and the recipe's give way to the pooled prediction."""
+        own = (1 - teaching * self.teachable) * (1 - self.recipe.teaching * self.teachable)
+        return torch.from_numpy(verdict.prior).lerp(torch.from_numpy(verdict.posterior), own)
 
     def first(self) -> Verdict:
         """The verdict of the first round. It follows from `honest`, so a fit that resumes can find it again."""
@@ -114,7 +118,7 @@ class Review(nn.Module):
     def __call__(self, progress: Progress) -> None:
         if self.rounds < bisect(self.due, progress.done):
             self.rounds += 1
-            self.centre.targets.copy_(torch.from_numpy(self.revised(progress.averaged["classifier"]).lesson))
+            self.centre.targets.copy_(torch.from_numpy(self.revised(progress.averaged["classifier"]).posterior))
 
     def revised(self, classifier: nn.Module) -> Verdict:
         """The verdict as `classifier` sees it."""

@@ -19,6 +19,7 @@ EFFORT = (0.55, 0.9)  # Factors on the steps, for the smoothest tables and the m
 DETAIL = (0.5, 2.0)  # Likewise on the rate of orthogonal steps, which learn fine detail several times as fast,
 SMOOTH, FEW_ROWS = 0.2, 1500  # and wrong labels too, so that a table of less intricacy or fewer rows takes none.
 QUICKER = 0.65  # On many rows, orthogonal steps need this share of the usual number.
+LARGER, MAX_BATCH = 1.7, 512  # On fewer, they learn as much from larger batches, which spread their cost.
 SCARCE_EFFORT = 1.3  # The least factor where rows are scarce, since C must then learn them all damaged.
 TEACHING = 0.5  # The `teaching` of the smoothest rows, which the pool of views fits better than a network does.
 SCARCE_MEMBERS = 8  # On a few such rows, networks differ most and cost least.
@@ -72,7 +73,12 @@ class Recipe:
         recipe = replace(recipe, steps=self.steps * max(least, float(np.interp(intricacy, (0, 1), EFFORT))))
         if survey.scarce and n <= FEW_ROWS and self.survivors > 1:
             return replace(recipe, members=SCARCE_MEMBERS, survivors=SCARCE_MEMBERS)
-        return replace(recipe, pace=detailed) if examples.form == "table" else recipe
+        if not detail or examples.form != "table":
+            return recipe
+        size = min(MAX_BATCH, round(LARGER * detailed.batch_size / 16) * 16)
+        growth = size / detailed.batch_size
+        pace = replace(detailed, batch_size=size, rate=detailed.rate * growth**0.5)
+        return replace(recipe, pace=pace, steps=recipe.steps / growth)
 
     @property
     def stage_steps(self) -> tuple[int, int]:
@@ -120,7 +126,7 @@ def _for_flat_rows(n_rows: int, n_outputs: int) -> Recipe:
     pace = replace(
         recipe.pace,
         rate=recipe.pace.rate * float(np.clip(size**-0.6, 0.15, 1)),
-        batch_size=int(np.clip(recipe.pace.batch_size * size ** (1 / 3), 48, 512)) // 16 * 16,
+        batch_size=int(np.clip(recipe.pace.batch_size * size ** (1 / 3), 48, MAX_BATCH)) // 16 * 16,
         weight_decay=recipe.pace.weight_decay * (1 if n_rows < MANY_ROWS else 4),
     )
     steps = recipe.steps * size ** (0.3 if size < 1 else 0.75) * np.clip(n_outputs / USUAL_OUTPUTS, 1, 3) ** 0.15

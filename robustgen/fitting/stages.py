@@ -62,7 +62,7 @@ def fit(
     history += [entry | {"step": entry["step"] + history[-1]["step"]} for entry in later]
 
     verdict = review.revised(served)
-    if recipe.settings.rectify or task.kind == "numbers":
+    if recipe.settings.rectify:
         scale, shift = task.calibrate(centre.outputs(served), verdict, survey.examples)
         served.calibrate(scale, shift if game.tilts is None else 0.0)  # A shift would undo the tilts between classes.
     game.cpu()
@@ -95,7 +95,8 @@ def _play(
 
     def draw(rng: Random, n: int) -> Batch:  # Row r is for member r % size. Mixup needs them in pairs.
         index = rng.weighted(cumulative, n + n % 2).flatten()
-        return Batch(centre.augment(centre.read[index], rng, stage.warps), centre.targets.index_select(0, index), index)
+        x = centre.read.index_select(0, index) if isinstance(centre.read, Tensor) else centre.read[index]  # Quicker.
+        return Batch(centre.augment(x, rng, stage.warps), centre.targets.index_select(0, index), index)
 
     paces = adversary.paces | {"classifier": recipe.pace}
     foreign = recipe.settings.own_network or callable(recipe.settings.augment)

@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 import torch
-from scipy.special import entr
 from torch import Tensor
 
 from robustgen.core.examples import Examples
+from robustgen.core.threads import on_one_blas_thread
 from robustgen.fitting.geometry import Geometry
 from robustgen.tasks.base import Task, Verdict
 from robustgen.views.base import Scorer, View, joined
@@ -32,7 +32,7 @@ class Survey:
     examples, sample : all rows, and a random few, in the space of the ball
     predictions : each view's, by name
     scorers : what makes the columns that views appended to the rows
-    verdict : on the views alone, if there are any
+    verdict : the task's `glance` at the views, if there are any
     intricacy : from 0, if a sum of the columns' effects explains all that trees do, to 1, if trees explain far more
     """
 
@@ -45,13 +45,14 @@ class Survey:
     intricacy: float
 
     @classmethod
+    @on_one_blas_thread
     def of(cls, examples: Examples, task: Task, views: Sequence[View], seed: int) -> Self:
         seen, predictions, scorers = _look(examples, task, views, seed)
-        verdict = task.judge(seen, predictions, seed) if predictions else None
+        verdict = task.glance(seen, predictions, seed) if predictions else None
         if verdict is not None and (mended := task.mended(examples, verdict)) is not None:
             mended, predictions, scorers = _look(mended, task, views, seed)
             seen = replace(examples, rows=mended.rows, relevance=mended.relevance)
-            verdict = task.judge(seen, predictions, seed)
+            verdict = task.glance(seen, predictions, seed)
         examples = seen
 
         chosen = np.random.default_rng(seed).permutation(len(examples))[: SAMPLE[examples.form]]
@@ -84,14 +85,6 @@ class Survey:
     @property
     def scarce(self) -> bool:
         return self.scarcity > 0.5
-
-    @property
-    def doubt(self) -> float:
-        """The entropy that is left in the label posterior, as a share of the entropy of the classes."""
-        if self.verdict is None:
-            return 0.0
-        posterior = self.verdict.posterior[:: 1 + len(self.examples) // SAMPLE["table"]].clip(0, 1)
-        return float(entr(posterior).sum(1).mean() / (entr(posterior.mean(0)).sum() + 1e-9))
 
 
 def _intricacy(examples: Examples, task: Task, predictions: dict[str, np.ndarray]) -> float:

@@ -10,7 +10,6 @@ from scipy.special import expit, logit, ndtri, xlogy
 from scipy.stats import gamma, rankdata
 
 from robustgen.core.stored import storable
-from robustgen.core.threads import on_one_blas_thread
 
 EDGE = 0.02  # No view is believed when it puts a chance closer than this share of the tag's own to 0, or to 1.
 SPAN = 4.0  # Chances times this are about as wide as logits.
@@ -184,7 +183,6 @@ class Found(NamedTuple):
     informative: bool
 
 
-@on_one_blas_thread
 def fit_tags(clues: np.ndarray, cells: Cells) -> Found:
     """Pool the views' `clues`, and find the noise, if there is evidence of any."""
     (n_clues, n, k), shares = clues.shape, cells.shares

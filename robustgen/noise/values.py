@@ -8,7 +8,6 @@ from scipy.optimize import nnls
 from scipy.stats import beta
 
 from robustgen.core.stored import storable
-from robustgen.core.threads import on_one_blas_thread
 from robustgen.noise.codes import find_codes
 from robustgen.noise.scores import NormalScores, quantiles
 from robustgen.noise.spread import Spread, hats
@@ -171,7 +170,6 @@ class Fitted(NamedTuple):
     doubt: float  # The relative standard error of the rate of rows from elsewhere, or 1 if none were found.
 
 
-@on_one_blas_thread
 def fit_noise(views: np.ndarray, errors: np.ndarray, signal: NormalScores, evidence: Evidence) -> Fitted:
     """Fit the noise and a pool of the `views`, which predict the `signal` of the values with these log `errors`."""
     values, weights = evidence.values, evidence.weights

@@ -21,7 +21,7 @@ class Verdict:
     ----------
     prior : the prediction of each true target from the features alone, without its own label
     posterior : the same, in the light of the label, the votes or the check
-    lesson : what the classifier should learn for each row
+    teaching : the share of what C learns of a row that should be its `prior`, and not its `posterior`
     p_wrong : the chance that the given label is wrong, shaped ``(n,)``
     rate, rate_range : the share of wrong labels, and what the evidence cannot rule out at 90%
     noise : the fitted noise model, which is stored, and which `Task.judge_new` gets back
@@ -31,7 +31,7 @@ class Verdict:
 
     prior: np.ndarray
     posterior: np.ndarray
-    lesson: np.ndarray
+    teaching: float
     p_wrong: np.ndarray
     rate: float
     rate_range: tuple[float, float]
@@ -100,6 +100,10 @@ class Task(ABC):
 
         The quick views predict the `signal`. The one called `NETWORK`, if present, predicts the true targets.
         """
+
+    def glance(self, examples: Examples, views: Mapping[str, np.ndarray], seed: int) -> Verdict:
+        """As much of `judge` as `mended` and `start` need, before there is a network."""
+        return self.judge(examples, views, seed)
 
     def rejudge(self, earlier: Verdict, examples: Examples, views: Mapping[str, np.ndarray], seed: int) -> Verdict:
         """The same, once the network has learned from an `earlier` verdict."""

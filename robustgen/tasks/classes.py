@@ -102,6 +102,11 @@ class Classes(Task):
     def judge(self, examples: Examples, views: Mapping[str, np.ndarray], seed: int) -> Verdict:
         return self._verdict(audit(list(views.values()), examples, seed, self.known), examples)
 
+    def glance(self, examples: Examples, views: Mapping[str, np.ndarray], seed: int) -> Verdict:
+        """The members start from the labels as they are, so the noise can wait for them."""
+        bare = replace(Examples.of(examples.given, examples.labelled), weights=examples.weights)
+        return self._verdict(audit(list(views.values()), bare, seed, even_matrix(0, self.n_outputs)), bare)
+
     def rejudge(self, earlier: Verdict, examples: Examples, views: Mapping[str, np.ndarray], seed: int) -> Verdict:
         found = audit(list(views.values()), examples, seed, self.known, earlier.findings["audit"])
         return self._verdict(found, examples)
@@ -121,7 +126,7 @@ class Classes(Task):
             predicted /= predicted.sum(1, keepdims=True)
         found = replace(verdict.findings["audit"], posterior=verdict.noise.posterior(predicted, examples))
         found = settled(found, examples)
-        return replace(self._verdict(found, examples), lesson=found.posterior)
+        return self._verdict(found, examples)
 
     def calibrate(self, outputs: Tensor, verdict: Verdict, examples: Examples) -> tuple[float, Tensor | float]:
         """C becomes as sure as the pool, whose sureness was measured out of sample, and gets its class shares."""
@@ -159,11 +164,10 @@ class Classes(Task):
             noise = NoiseModel(matrix.astype(np.float32) + 1e-9, 1.0)
         # The less the features explain, the more of a label is chance, and the more C should learn the pool instead.
         left = (1 - np.square(found.prior).sum(1).mean()) / max(1e-6, 1 - np.square(found.prior.mean(0)).sum())
-        teaching = np.float32(TEACHING * min(1, left) ** 2) * self.teachable(examples)[:, None]
-        lesson = posterior + teaching * (found.prior - posterior)
+        teaching = TEACHING * min(1, float(left)) ** 2
         rate_range = float(min(found.rate_range[0], rate)), float(max(found.rate_range[1], rate))
         findings = {"transition_matrix_": matrix, "annotator_quality_": found.quality, "audit": found}
-        return Verdict(found.prior, posterior, lesson, p_wrong, rate, rate_range, noise, found.informative, findings)
+        return Verdict(found.prior, posterior, teaching, p_wrong, rate, rate_range, noise, found.informative, findings)
 
     def describe(self, examples: Examples, posterior: np.ndarray, flagged: np.ndarray) -> dict[str, Any]:
         given = examples.given

@@ -14,6 +14,7 @@ from torch import Tensor
 from robustgen.core.arrays import label_array
 from robustgen.core.examples import Examples
 from robustgen.core.stored import storable
+from robustgen.core.threads import on_one_blas_thread
 from robustgen.noise.codes import find_codes
 from robustgen.noise.scores import NormalScores
 from robustgen.noise.values import FACTORS, Causes, Evidence, Pool, ValueNoise, fit_noise, mean_values, swap_ceiling
@@ -112,6 +113,7 @@ class Numbers(Task):
         )
         return replace(examples, given=given, labelled=labelled, weights=(weights / weights.mean()).astype(np.float32))
 
+    @on_one_blas_thread
     def judge(self, examples: Examples, views: Mapping[str, np.ndarray], seed: int) -> Verdict:
         n, rows, evidence = len(examples), examples.some(MAX_ROWS, seed), self._evidence(examples)
         network = views.get(NETWORK, self.targets(np.full(n, self.centre))).astype(float)
@@ -137,7 +139,6 @@ class Numbers(Task):
         if NETWORK in views and quick:
             rivals = self.value(network[:, :1]), self.scale.inverse(np.column_stack(quick)).clip(*noise.limits)
             trust = _trust(rivals, means, evidence.values.clip(*noise.limits), worth)
-        lesson = prior + (trust if quick else 1) * (posterior - prior)
         if NETWORK in views:  # New rows are judged by the network alone.
             served = self.guess(prior + OWN_ERROR * (network - prior))
             noise = noise.refitted(served[rows], sample)
@@ -146,8 +147,8 @@ class Numbers(Task):
         informative = varied and spearmanr(prior[rows, SCORE], sample.values)[0] > CHANCE / np.sqrt(len(rows))
         rate = float(np.average(p_wrong[examples.labelled], weights=examples.weights[examples.labelled]))
         rate_range = self._rate_range(rate, noise, doubt, prior[rows, SCORE], sample.values)
-        prior, posterior, lesson = (each.astype(np.float32) for each in (prior, posterior, lesson))
-        return Verdict(prior, posterior, lesson, p_wrong, rate, rate_range, noise, bool(informative))
+        prior, posterior, teaching = prior.astype(np.float32), posterior.astype(np.float32), (1 - trust) * bool(quick)
+        return Verdict(prior, posterior, teaching, p_wrong, rate, rate_range, noise, bool(informative))
 
     def judge_new(self, noise: ValueNoise, examples: Examples, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._posterior(examples, prior, noise.causes(self.guess(prior), self._evidence(examples)))

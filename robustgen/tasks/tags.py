@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from robustgen.core.arrays import as_array, class_codes
 from robustgen.core.examples import Examples
 from robustgen.core.stored import storable
+from robustgen.core.threads import on_one_blas_thread
 from robustgen.noise.tags import Cells, TagNoise, clues_of, fit_tags
 from robustgen.tasks.arguments import examples_of, weights_of
 from robustgen.tasks.base import Task, Verdict
@@ -21,7 +22,7 @@ from robustgen.tasks.base import Task, Verdict
 COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 MAX_TAGS, MAX_CELLS = 2000, 200_000_000  # Several arrays of rows by tags are held at once.
 FIT_CELLS = 400_000  # The noise model is fitted on a sample of about this size.
-DISTIL = 0.6  # The share of a row's lesson that is the pooled prediction, and not its own tags.
+TEACHING = 0.6  # The share of a row's lesson that is the pooled prediction, and not its own tags.
 DOUBTFUL = 0.5  # A tag is named if it is at least this share as doubtful as the row's worst.
 
 
@@ -107,6 +108,7 @@ class Tags(Task):
         """How often each tag is given."""
         return np.average(examples.given, 0, examples.weights * examples.labelled).astype(np.float32)
 
+    @on_one_blas_thread
     def judge(self, examples: Examples, views: Mapping[str, np.ndarray], seed: int) -> Verdict:
         rows = examples.some(max(4000, FIT_CELLS // self.n_outputs), seed)
         cells = Cells(*(each[rows] for each in _cells(examples)))
@@ -114,7 +116,6 @@ class Tags(Task):
         found = fit_tags(clues[:, rows], cells)
         prior = expit(found.pool(clues))
         posterior, p_wrong = self.judge_new(found.noise, examples, prior)
-        lesson = posterior + DISTIL * (prior - posterior)
         rate = float(np.average(p_wrong, weights=examples.weights * examples.labelled))
         low, high = (self._rate(replace(found.noise, rates=rates), examples, prior) for rates in found.extremes)
         missed, added = found.noise.rates
@@ -122,7 +123,7 @@ class Tags(Task):
         findings = {"transition_matrix_": matrices}
         chance = 1.64 * np.sqrt((rate * (1 - rate) + 1 / len(rows)) / len(rows))
         rate_range = float(max(0, min(low, rate) - chance)), float(min(1, max(high, rate) + chance))
-        return Verdict(prior, posterior, lesson, p_wrong, rate, rate_range, found.noise, found.informative, findings)
+        return Verdict(prior, posterior, TEACHING, p_wrong, rate, rate_range, found.noise, found.informative, findings)
 
     def _rate(self, noise: TagNoise, examples: Examples, prior: np.ndarray) -> float:
         return float(

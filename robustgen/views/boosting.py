@@ -68,8 +68,8 @@ def _grow(
         inside, outside = (data.subset(np.flatnonzero(rows).tolist()) for rows in (folds != fold, folds == fold))
         models.append(Booster(settings | {"seed": settings["seed"] + fold}, inside).add_valid(outside, "held out"))
 
-    def hush() -> None:  # Each thread has a log level of its own, which is set when it reads parameters.
-        Dataset(x[:2, :1], params=QUIET).construct()
+    def hush() -> None:  # Each thread has a log level of its own. Reading parameters sets it, and the thread count.
+        Dataset(x[:2, :1], params=settings).construct()
 
     def advance(model: Booster) -> float:
         for _ in range(STRIDE):

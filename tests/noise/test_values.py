@@ -48,7 +48,7 @@ def test_right_values_of_any_shape_are_left_alone(law):
     x, y, _, _ = planted(law)
     task, _, verdict = judged(x, y)
     assert np.mean(verdict.p_wrong > 0.35) < 0.01 and verdict.rate_range[0] < 0.005
-    assert task.value(verdict.lesson[:, VALUE].mean()) == pytest.approx(y.mean(), rel=0.05)
+    assert task.value(verdict.posterior[:, VALUE].mean()) == pytest.approx(y.mean(), rel=0.05)
 
 
 @pytest.mark.parametrize(

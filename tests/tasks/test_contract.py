@@ -58,7 +58,7 @@ def test_a_good_view_finds_the_wrong_labels_in_old_rows_and_new(planted):
     view = (0.85 * signal + 0.15 * signal.mean(0) + 0.02 * rng.normal(size=signal.shape)).astype("f4")
     trusted = WRONG & (np.arange(N) < 40)
     verdict = task.judge(replace(examples, trusted=trusted), {"view": view}, 0)
-    assert verdict.informative and verdict.prior.shape == verdict.lesson.shape == (N, task.n_outputs)
+    assert verdict.informative and verdict.prior.shape == verdict.posterior.shape == (N, task.n_outputs)
     assert not verdict.p_wrong[trusted].any() and np.mean((verdict.p_wrong > 0.5) == WRONG) > 0.95
     assert verdict.rate_range[0] <= verdict.rate <= verdict.rate_range[1]
     assert verdict.rate == pytest.approx(WRONG.mean(), abs=0.04)
