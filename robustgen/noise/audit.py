@@ -9,6 +9,7 @@ from scipy.special import xlogy
 from robustgen.core.examples import Examples
 from robustgen.core.threads import on_one_blas_thread
 from robustgen.noise import checks
+from robustgen.noise.disputes import SURE, Disputes, margin, with_guesses
 from robustgen.noise.model import COST_OF_A_CELL, UNSEEN, Account, NoiseModel, even_matrix, explain
 from robustgen.noise.pool import Pool
 from robustgen.noise.votes import Ballots, weigh_votes
@@ -16,14 +17,6 @@ from robustgen.noise.votes import Ballots, weigh_votes
 FIT_CELLS, FIT_ROWS = 80_000, (1000, 20_000)  # Rows times classes from which the noise is fitted, within these rows.
 LUCK = 10.0  # Nats that the pool may gain on labels that nothing predicts.
 ENOUGH = 100  # With fewer rows outside its commonest class, a sample cannot show that a larger set is unpredictable.
-SURE = 0.9  # With less belief in noise than this, the range of its rate begins at zero.
-Z = 1.645  # Standard errors on either side of a 90% range.
-# Above a floor, the labels that predictions dispute may be overlap or noise. At most this share of them was counted
-# into the rate wrongly, and in a table at most this share was left out.
-OVERLAP, UNCOUNTED = 0.25, 0.6
-# People and rules label texts, and err on the ambiguous ones, which leaves no floor. So this share of the labels of
-# texts is taken for a guess among the likely classes; and this share of the disputed, for mistakes that views learned.
-GUESSED, LEARNED = 0.6, 0.5
 
 
 @dataclass(frozen=True)
@@ -32,20 +25,21 @@ class Audit:
 
     Attributes
     ----------
-    accounts, spread : the ways in which the labels may be wrong, and the standard error of their rate
+    accounts : the ways in which the labels may be wrong
     plain, prior : out-of-sample probabilities of the given label, and of the true class
     posterior : the latter, in the light of each row's own label, votes or check
     informative : whether the features predict the labels better than chance
+    disputes : the labels that differ from the prediction, unless checks say more
     quality : each annotator's estimated accuracy
     """
 
     accounts: list[Account]
-    spread: float
     plain: np.ndarray
     prior: np.ndarray
     posterior: np.ndarray
     rate_range: tuple[float, float]
     informative: bool
+    disputes: Disputes | None = None
     quality: np.ndarray | None = None
 
     @property
@@ -76,16 +70,16 @@ def audit(
     sample, seen = examples.take(chosen), [view[chosen] for view in views]
 
     if earlier is not None and earlier.informative:
-        plain, spread, informative = earlier.plain, earlier.spread, True
+        plain, informative = earlier.plain, True
         accounts = [Account.of(account.chance, account.matrix, seen, sample) for account in earlier.accounts]
     else:
         pool, informative = _plain(seen, sample, len(sample) < examples.labelled.sum())
         # If nothing speaks against any label, one of a rare class is still the likeliest to be wrong.
-        plain, accounts, spread = pool(views), [Account(UNSEEN, even_matrix(0.1, k), pool)], 0.0
+        plain, accounts = pool(views), [Account(UNSEEN, even_matrix(0.1, k), pool)]
         if known is not None:
             accounts = [Account.of(1, known, seen, sample)]
         elif informative:
-            accounts, spread = explain(seen, sample, pool)
+            accounts = explain(seen, sample, pool)
 
     right = np.float32(max(0, 1 - sum(account.chance for account in accounts)))
     prior, posterior = right * plain, right * NoiseModel(accounts[0].matrix, 0.0).posterior(plain, examples)
@@ -93,15 +87,15 @@ def audit(
         pooled = account.pool(views)
         prior += np.float32(account.chance) * pooled
         posterior += np.float32(account.chance) * NoiseModel(account.matrix, 1.0).posterior(pooled, examples)
-    found = Audit(accounts, spread, plain, prior, posterior, (0.0, 0.0), informative)
+    found = Audit(accounts, plain, prior, posterior, (0.0, 0.0), informative)
     found = _with_annotators(found, examples)
     if examples.checked.any():
         learned = checks.learn(examples, views, found.prior, found.posterior, found.noise.expected, seed)
         found = replace(found, prior=learned.prior, posterior=learned.posterior, rate_range=learned.rate_range)
+    elif known is not None:
+        found = replace(found, rate_range=_range_if_known(found, examples))
     else:
-        if examples.form == "text" and known is None and informative and examples.votes is None:
-            found = _with_guesses(found, examples)
-        found = replace(found, rate_range=_range(found, examples, known is not None))
+        found = _with_disputes(found, examples, earlier and earlier.disputes, seed)
     return settled(found, examples)
 
 
@@ -169,33 +163,32 @@ def _items(examples: Examples, annotators: np.ndarray) -> np.ndarray:
     ]
 
 
-def _with_guesses(found: Audit, examples: Examples) -> Audit:
-    """Allow for mistakes that no floor shows, on top of those that one does."""
-    posterior = found.posterior + np.float32(GUESSED) * (found.prior - found.posterior)
-    hedge = np.float32(LEARNED * _disputed(found, examples))
-    return replace(found, posterior=posterior, prior=found.prior + hedge * (1 / found.prior.shape[1] - found.prior))
+def _with_disputes(found: Audit, examples: Examples, disputes: Disputes | None, seed: int) -> Audit:
+    """Add the range that the labels alone leave open, and the mistakes of judgement that no floor shows.
 
-
-def _disputed(found: Audit, examples: Examples) -> float:
-    """The share of the labels that are open to doubt and differ from the prediction."""
-    differs = (found.prior.argmax(1) != examples.given) & ~examples.trusted
-    return float(np.average(differs, weights=examples.weights * examples.labelled))
-
-
-def _range(found: Audit, examples: Examples, known: bool) -> tuple[float, float]:
-    """The rates that the labels alone leave open.
-
-    At most, every label that the features do not predict is wrong. A floor of noise narrows that from both sides.
+    Texts are labelled by people or rules. Other labels may be events, whose disputes are overlap, until a floor shows
+    that somebody errs.
     """
-    given, weights, noise = examples.given, examples.weights * examples.labelled, found.noise
-    rate = np.average(1 - found.posterior[np.arange(len(given)), given], weights=weights)
-    disputed = max(rate, _disputed(found, examples))
-    margin = Z * np.sqrt((disputed + 1 / len(given)) / examples.labelled.sum())
-    if known:
-        told = float(found.posterior.mean(0) @ (1 - noise.matrix.diagonal()))
-        return max(0.0, min(rate, told) - margin), max(rate, told) + margin * (told > 0)
-    if noise.belief < SURE:
-        return 0.0, min(1.0, disputed + margin)
-    low = rate - max(Z * found.spread, OVERLAP * (disputed - rate) + margin)
-    high = rate + UNCOUNTED * (disputed - rate) if examples.form == "table" else disputed
-    return max(0.0, low) * (examples.form != "text"), min(1.0, high + margin)
+    belief = found.noise.belief
+    disputes = disputes or Disputes.of(found.plain, found.prior, examples, belief, seed)
+    rate_range = disputes.rate_range(_rate(found, examples), belief, examples.labelled.sum())
+    prior, posterior = found.prior, found.posterior
+    if (
+        (examples.form == "text" or belief >= SURE)
+        and found.informative
+        and examples.votes is examples.annotators is None
+    ):
+        prior, posterior = with_guesses(prior, posterior, examples, found.noise)
+    return replace(found, prior=prior, posterior=posterior, rate_range=rate_range, disputes=disputes)
+
+
+def _range_if_known(found: Audit, examples: Examples) -> tuple[float, float]:
+    told = float(found.posterior.mean(0) @ (1 - found.noise.matrix.diagonal()))
+    low, high = sorted([told, _rate(found, examples)])
+    by_chance = margin(high, examples.labelled.sum())
+    return max(0.0, low - by_chance), min(1.0, high + by_chance * (told > 0))
+
+
+def _rate(found: Audit, examples: Examples) -> float:
+    right = found.posterior[np.arange(len(examples)), examples.given]
+    return float(np.average(1 - right, weights=examples.weights * examples.labelled).clip(0, 1))

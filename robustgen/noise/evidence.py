@@ -29,11 +29,10 @@ _LEVEL_PRIOR = -np.maximum(-4 - _LEVELS, 0) / 2  # All log-odds below -4 are nea
 
 @dataclass(frozen=True)
 class Plateau:
-    """The log-`odds` that there is a floor under a rate; and, if there is, the mean and spread of its height."""
+    """The log-`odds` that there is a floor under a rate; and, if there is, its mean `height`."""
 
     odds: float
     height: float
-    spread: float
 
 
 def plateau(
@@ -53,9 +52,7 @@ def plateau(
     shapes = np.log((1 - weak) * _USUAL + weak * _LESSER / _LESSER.sum() + 1e-30) + _LEVEL_PRIOR
     evidence = logsumexp(fit(low, _LEVELS - _SLOPES) + fit(high, _LEVELS) + shapes, (1, 2))
     odds = logsumexp(evidence[1:]) - evidence[0] + np.log((1 - clean) / clean * floors[1] / most)
-    weights = softmax(evidence[1:])
-    height = weights @ floors[1:]
-    return Plateau(odds, height, np.sqrt(weights @ np.square(floors[1:] - height)))
+    return Plateau(odds, softmax(evidence[1:]) @ floors[1:])
 
 
 def explained(predicted: np.ndarray) -> float:

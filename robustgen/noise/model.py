@@ -15,15 +15,11 @@ from robustgen.noise.pool import Pool
 
 COST_OF_A_CELL = 0.7  # Nats that an uneven matrix gains by chance for each kind of mistake that it counts,
 COST_OF_A_MATRIX = 5.0  # and the prior log-odds against it.
-COST_OF_A_TILT = 1.5  # The same once a floor is evident, which may be uneven too.
 MISFIT = 3.0  # Beyond these nats, even noise may lose or gain only by how well the pool's form suits it.
 MOST_GAIN = 10.0  # The same for uneven noise, whose matrix also lends the pool a form for graded classes.
 APART = (0.4, 0.65)  # As the explained share of the labels grows, a floor in one class alone becomes credible.
 EVIDENT = 2.0  # A factor on the log-odds of flat regions, lest a faint sign of them charge right labels a high rate.
-WORTH_FITTING = 0.1  # From this chance on, an account's counted matrix is corrected by the likelihood:
-SORTING = 10  # an uneven one by this many steps of k-means and of EM,
-MAX_DOUBT, MAX_STEP = 0.3, 2.5  # and an even one by this many of its standard errors, each at most this share of it.
-TRUST = 0.5  # The weight of the likelihood beside the floor, as both come from the same labels.
+WORTH_FITTING, SORTING = 0.1, 10  # From this chance on, an uneven matrix gets this many steps of k-means and of EM.
 UNSEEN = 1e-3  # The least chance of noise, which keeps the rows of a clean set in a useful order.
 NEGLIGIBLE = 0.02  # An account with this share of that chance is not worth its time.
 PRIOR_ROWS, PRIOR_MISTAKES = 5, 5  # Each class starts with this many rows' worth of the even rate and destinations.
@@ -84,23 +80,9 @@ class Account:
             matrix = flows / flows.sum(1, keepdims=True)
         return self.under(matrix, views, examples)
 
-    def rescaled(self, views: Sequence[np.ndarray], examples: Examples, doubt: float) -> tuple["Account", float]:
-        """The account with the likeliest rate, of which this one's may be a share `doubt` off, and its error."""
-        right, steps = np.eye(len(self.matrix), dtype=np.float32), np.array([-1, 0, 1])
-        rate = float(np.max(1 - self.matrix.diagonal()))
-        doubt = min(doubt, MAX_DOUBT, ((1 - 1 / len(right)) / rate - 1) / (MAX_STEP + 1))
 
-        def at(step: float) -> "Account":
-            return self.under(right + (self.matrix - right) * np.float32(1 + doubt * step), views, examples)
-
-        fitness = [TRUST * (at(step) if step else self).pool.fitness.sum() for step in steps]
-        bend, slope, _ = np.polyfit(steps, fitness, 2)
-        precision = 1 + max(0, -2 * bend)
-        return at(np.clip(slope / precision, -MAX_STEP, MAX_STEP)), rate * doubt / np.sqrt(precision)
-
-
-def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> tuple[list[Account], float]:
-    """The accounts of labelled `examples` that rival `plain`, which has no noise, and the spread of their rate.
+def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> list[Account]:
+    """The accounts of labelled `examples` that rival `plain`, which has no noise.
 
     Noise may be even, or differ between classes. Its matrix is first counted where predictions are surest,
     since the likelihood is nearly flat from no noise up to that count.
@@ -109,8 +91,8 @@ def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> tup
     sizes = np.bincount(examples.given, minlength=k)
     doubted = np.bincount(examples.given, ~examples.trusted, k) > 0
     if doubted.sum() < 2:
-        matrix, chance, spread = _positive_and_unlabelled(predicted, examples.given, doubted, sizes)
-        return [Account.of(chance, matrix, views, examples)], spread
+        matrix, chance = _positive_and_unlabelled(predicted, examples.given, doubted, sizes)
+        return [Account.of(chance, matrix, views, examples)]
 
     predicted, given = predicted[:, ~examples.trusted], examples.given[~examples.trusted]
     # Classes that are too rare to doubt, such as typing slips, take no part in even noise.
@@ -122,15 +104,12 @@ def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> tup
     gains = [np.sum((each.pool.fitness - plain.fitness)[~examples.trusted]) for each in accounts]
     chances = _chances(floor, hearts, explained(predicted), *gains)
 
-    spread = others * floor.spread
-    if chances[0] > WORTH_FITTING:
-        accounts[0], spread = accounts[0].rescaled(views, examples, floor.spread / floor.height)
     if chances[1] > WORTH_FITTING:
         if k > 2 and chances[1] > 0.5:
             accounts[1] = accounts[1].under(_by_mixtures(predicted, given, uneven), views, examples)
         accounts[1] = accounts[1].refined(views, examples)
     weighed = [replace(each, chance=float(chance)) for each, chance in zip(accounts, chances, strict=True)]
-    return [each for each in weighed if each.chance > NEGLIGIBLE * sum(chances)], spread
+    return [each for each in weighed if each.chance > NEGLIGIBLE * sum(chances)]
 
 
 def _chances(floor: Plateau, hearts: Hearts, share: float, by_even: float, by_uneven: float) -> tuple[float, float]:
@@ -143,8 +122,7 @@ def _chances(floor: Plateau, hearts: Hearts, share: float, by_even: float, by_un
     one_way = expit(max(likely + hearts.reach * np.interp(share, APART, (1, 0)), hearts.one_way()))
     flat = (1 - one_way) * max(UNSEEN, expit(floor.odds + np.clip(by_even, -MISFIT, MISFIT)))
     stepped = (1 - one_way - flat) * expit(EVIDENT * (hearts.flat + hearts.reach))
-    lopsided = expit(by_uneven - by_even - COST_OF_A_TILT)
-    return flat * (1 - lopsided), one_way + flat * lopsided + stepped
+    return flat, one_way + stepped
 
 
 def _counted(hearts: Hearts, rate: float) -> np.ndarray:
@@ -171,11 +149,11 @@ def _by_mixtures(predicted: np.ndarray, given: np.ndarray, matrix: np.ndarray) -
 
 def _positive_and_unlabelled(
     predicted: np.ndarray, given: np.ndarray, doubted: np.ndarray, sizes: np.ndarray
-) -> tuple[np.ndarray, float, float]:
+) -> tuple[np.ndarray, float]:
     """If only one label is ever in doubt, the only possible noise is that rows of other classes went under it."""
-    matrix, odds, spread = np.eye(len(sizes), dtype=np.float32), -np.inf, 0.0
+    matrix, odds = np.eye(len(sizes), dtype=np.float32), -np.inf
     for k in np.flatnonzero(~doubted & (sizes >= MIN_REGION) & doubted.any()):
         missed = missed_share(predicted[k], given == k)
         matrix[k, [k, doubted.argmax()]] = 1 - missed.height, missed.height
-        odds, spread = max(odds, missed.odds), spread + missed.spread * sizes[k] / sizes.sum()
-    return matrix, float(expit(odds)), spread
+        odds = max(odds, missed.odds)
+    return matrix, float(expit(odds))

@@ -1,0 +1,99 @@
+"""Labels that differ from the out-of-sample prediction: how many of them can be wrong, beyond those that a floor shows.
+
+If the true class is the likeliest one everywhere, every wrong label is disputed. The other disputes are overlap, or the
+model's own mistakes.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import torch
+
+from robustgen.core.examples import Examples
+from robustgen.noise.model import NoiseModel
+
+ROWS, LANDMARKS = 4000, 1000  # From more rows, the range would be narrower than its assumptions warrant.
+DEEP = 0.5  # The share of each class's region that counts as its inside.
+SURE = 0.8  # With less belief in noise than this, the range begins at zero and ends at the disputed share.
+Z = 1.645  # Standard errors on either side of a 90% range.
+EVEN_ODDS = 0.5  # Where nothing says whether the model or the labeller errs, this choice loses least at worst.
+
+
+@dataclass(frozen=True)
+class Disputes:
+    """Shares of the labels that are open to doubt.
+
+    Attributes
+    ----------
+    everywhere : those that differ from the prediction
+    most : the most that can be wrong, if some surely are
+    """
+
+    everywhere: float
+    most: float
+
+    @classmethod
+    def of(cls, plain: np.ndarray, prior: np.ndarray, examples: Examples, belief: float, seed: int) -> Self:
+        """Noise in a table's labels is taken to be no rarer deep inside a class than at its border, where overlap is.
+
+        A label of other content is somebody's judgement, and at worst a draw from the `plain` prediction of it.
+        """
+        weights, disputed = examples.weights * examples.labelled, _disputed(prior, examples)
+        everywhere = most = float(np.average(disputed, weights=weights))
+        if examples.form != "table":
+            unlikely = (1 - plain[np.arange(len(plain)), examples.given]) * ~examples.trusted
+            most = max(everywhere, float(np.average(unlikely, weights=weights)))
+        elif belief >= SURE and examples.rows.shape[1]:
+            rows = examples.some(ROWS, seed)
+            rows = rows[_deep(examples.rows[torch.from_numpy(rows)], prior[rows].argmax(1))]
+            most = min(everywhere, float(np.average(disputed[rows], weights=weights[rows])))
+        return cls(everywhere, most)
+
+    def rate_range(self, rate: float, belief: float, n: int) -> tuple[float, float]:
+        """The 90% range of the share of `n` labels that are wrong, of which a floor shows `rate`."""
+        n, most = min(n, ROWS), max(rate, self.most)
+        low = rate - 2 * margin(max(rate, self.everywhere), n)  # The floor is read off about a quarter of the rows.
+        return max(0.0, low) * (belief >= SURE), min(1.0, most + margin(most, DEEP * n))
+
+
+def margin(share: float, n: float) -> float:
+    """Half of the 90% range of a `share` of `n` rows."""
+    return Z * float(np.sqrt((share * (1 - share) + 1 / n) / n))
+
+
+def with_guesses(
+    prior: np.ndarray, posterior: np.ndarray, examples: Examples, noise: NoiseModel
+) -> tuple[np.ndarray, np.ndarray]:
+    """Both, allowing for labellers who also err on ambiguous rows or follow a rule, which leaves no floor.
+
+    So many labels are taken for guesses, which go astray as the `noise` does, that the disputed are at even odds.
+    Outside tables, the views will have learned other such mistakes, so the prior is hedged by the doubt that is added.
+    """
+    k, rows = prior.shape[1], np.flatnonzero(_disputed(prior, examples))
+    astray = noise.matrix * (1 - np.eye(k, dtype=np.float32)) + np.float32(1e-9)
+    pattern = 1 + noise.belief * (astray * (k * (k - 1) / astray.sum()) + np.eye(k, dtype=np.float32) - 1)
+    guesses = NoiseModel(pattern, 1.0).posterior(prior, examples)
+    weights = examples.weights[rows] / (examples.weights @ examples.labelled)
+    kept, if_guessed = (weights @ each[rows, examples.given[rows]] for each in (posterior, guesses))
+    doubt = np.float32(max(0, kept - (1 - EVEN_ODDS) * weights.sum()))
+    share = np.float32(min(1, doubt / max(kept - if_guessed, 1e-9)))
+    return prior + doubt * (examples.form != "table") * (1 / k - prior), posterior + share * (guesses - posterior)
+
+
+def _disputed(prior: np.ndarray, examples: Examples) -> np.ndarray:
+    return (prior.argmax(1) != examples.given) & examples.labelled & ~examples.trusted
+
+
+def _deep(x: torch.Tensor, predicted: np.ndarray) -> np.ndarray:
+    """Which rows are far nearer to one of their own `predicted` class than to one of another.
+
+    How sure the prediction is would not do: it is surest where noise happens to be rarest.
+    """
+    distances, classes = torch.cdist(x, x[:LANDMARKS]), torch.from_numpy(predicted)
+    distances.diagonal().fill_(torch.inf)
+    alike = classes[:, None] == classes[:LANDMARKS]
+    friend, foe = (distances.masked_fill(other, torch.inf).amin(1) for other in (~alike, alike))
+    depths = pd.Series(torch.atan2(foe, friend).numpy()).groupby(predicted)
+    return (depths.rank(pct=True, method="first") > 1 - DEEP).to_numpy()
