@@ -10,6 +10,7 @@ from robustgen.core.examples import Examples
 from robustgen.core.threads import on_one_blas_thread
 from robustgen.noise import checks
 from robustgen.noise.disputes import SURE, Disputes, margin, with_guesses
+from robustgen.noise.evidence import DISTINCT, explained
 from robustgen.noise.model import COST_OF_A_CELL, UNSEEN, Account, NoiseModel, even_matrix, explain
 from robustgen.noise.pool import Pool
 from robustgen.noise.votes import Ballots, weigh_votes
@@ -166,18 +167,15 @@ def _items(examples: Examples, annotators: np.ndarray) -> np.ndarray:
 def _with_disputes(found: Audit, examples: Examples, disputes: Disputes | None, seed: int) -> Audit:
     """Add the range that the labels alone leave open, and the mistakes of judgement that no floor shows.
 
-    Texts are labelled by people or rules. Other labels may be events, whose disputes are overlap, until a floor shows
-    that somebody errs.
+    Texts are labelled by people or rules. Other labels may be events, whose disputes are overlap, until a floor under
+    distinct classes shows that somebody errs.
     """
     belief = found.noise.belief
     disputes = disputes or Disputes.of(found.plain, found.prior, examples, belief, seed)
     rate_range = disputes.rate_range(_rate(found, examples), belief, examples.labelled.sum())
     prior, posterior = found.prior, found.posterior
-    if (
-        (examples.form == "text" or belief >= SURE)
-        and found.informative
-        and examples.votes is examples.annotators is None
-    ):
+    fallible = examples.form == "text" or (belief >= SURE and explained(prior.T) >= DISTINCT)
+    if fallible and found.informative and examples.votes is examples.annotators is None:
         prior, posterior = with_guesses(prior, posterior, examples, found.noise)
     return replace(found, prior=prior, posterior=posterior, rate_range=rate_range, disputes=disputes)
 

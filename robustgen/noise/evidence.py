@@ -12,9 +12,8 @@ from scipy.special import expit, logsumexp, softmax, xlog1py, xlogy
 BANDS = (0.2, 0.25, 0.45)  # The least likely fifth of all (row, class) pairs, and a fifth that are a little likelier.
 SLOPE, SLOPE_SPREAD = 1.6, 0.4  # With right labels, their log-odds differ by about this, give or take this log-factor,
 WEAK, FAINT = 0.55, 0.1  # except in this share of tables that explain next to nothing, where any lesser one is natural.
-STEPPED = 0.01  # The same share of the other tables.
 CLEAN = 0.65  # The prior chance that there is no floor.
-ONE_WAY, ONE_WAY_SHARE = 2.5, 0.15  # Overlap may leave this many standard errors, or this share, of them one-way.
+ONE_WAY = 2.5  # Overlap may leave this many standard errors of the mistakes one-way.
 FALL = 0.7  # From the mean of both bands down to the floor, in units of the fall from one to the other.
 # Overlap can be flat within a region too: where classes overlap everywhere, and in the middle grades of a rating. So
 # predictions must explain this share of the labels, and the surest tenth of all rows show this share of the floor.
@@ -24,7 +23,6 @@ MIN_REGION = 20  # With fewer rows, a region's labels say too little.
 
 _SLOPES, _LEVELS = np.geomspace(0.05, 10, 20), np.linspace(-12, 1, 105)[:, None]
 _USUAL, _LESSER = softmax(-np.square(np.log(_SLOPES / SLOPE) / SLOPE_SPREAD) / 2), (_SLOPES < 1) * np.sqrt(_SLOPES)
-_LEVEL_PRIOR = -np.maximum(-4 - _LEVELS, 0) / 2  # All log-odds below -4 are near certainty, and count as two nats.
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ def plateau(
         rate = floors[:, None, None] + (1 - k * floors[:, None, None]) * expit(odds)
         return xlogy(band.sum(), rate) + xlog1py(len(band) - band.sum(), -rate)
 
-    shapes = np.log((1 - weak) * _USUAL + weak * _LESSER / _LESSER.sum() + 1e-30) + _LEVEL_PRIOR
+    shapes = np.log((1 - weak) * _USUAL + weak * _LESSER / _LESSER.sum() + 1e-30)
     evidence = logsumexp(fit(low, _LEVELS - _SLOPES) + fit(high, _LEVELS) + shapes, (1, 2))
     odds = logsumexp(evidence[1:]) - evidence[0] + np.log((1 - clean) / clean * floors[1] / most)
     return Plateau(odds, softmax(evidence[1:]) @ floors[1:])
@@ -81,7 +79,7 @@ def _reach(surest: np.ndarray, low: np.ndarray) -> float:
 
 
 def _weak(predicted: np.ndarray) -> float:
-    return STEPPED + WEAK * np.exp(-explained(predicted) / FAINT)
+    return WEAK * np.exp(-explained(predicted) / FAINT)
 
 
 def missed_share(predicted: np.ndarray, named: np.ndarray) -> Plateau:
@@ -90,7 +88,7 @@ def missed_share(predicted: np.ndarray, named: np.ndarray) -> Plateau:
     Whoever vouches for one class alone has doubts about the rest, so here noise is the likelier case.
     """
     low, high, _ = np.split(~named[np.argsort(-predicted)], np.int_(named.sum() * np.array([0.6, 1.4])))
-    return plateau(low, high, 1, 0.97, 1 - CLEAN, STEPPED)
+    return plateau(low, high, 1, 0.97, 1 - CLEAN, 0.0)
 
 
 @dataclass(frozen=True)
@@ -100,7 +98,7 @@ class Hearts:
     Attributes
     ----------
     everywhere : in the whole of that region
-    mistakes, sizes : other labels than the class's own, and all labels, in the part of it that is free of overlap
+    mistakes, sizes : other labels than the class's own, and all labels, away from its edge
     rates : the floor under the share of mistakes; NaN for a class without a region in which its own label leads
     flat : the log-odds that there is such a floor, be it of another height in each region
     reach : what those log-odds lose if the surest rows of all lie far below it
@@ -128,7 +126,7 @@ class Hearts:
         error = 2 * np.sqrt(mean * (1 - mean) / sizes.clip(1))  # Of a difference between halves.
         rise = (far - near - error).clip(0)
         usable = (sizes >= MIN_REGION) & (inner.argmax(1) == np.arange(k))
-        counts = np.where((rise > error)[:, None], inner, whole) * usable[:, None]
+        counts = whole * usable[:, None]
         rates = np.where(usable, np.maximum(mean - FALL * rise, near / 2), np.nan)
         disputed = regions != given
         flat = _flatness(predicted, disputed[bands == 0], disputed[bands == 2])
@@ -140,5 +138,4 @@ class Hearts:
         regions = self.everywhere.sum(1)
         back = self.sizes[:, None] * self.everywhere.T / np.minimum.outer(regions, regions).clip(1)
         excess = np.sum((self.mistakes - back - np.sqrt(self.mistakes + back) - 1).clip(0) * (self.sizes > 0))
-        total = max(self.mistakes.sum(), 1)
-        return 3 * min(excess / np.sqrt(total) - ONE_WAY, 10 * (excess / total - ONE_WAY_SHARE))
+        return 3 * (excess / np.sqrt(max(self.mistakes.sum(), 1)) - ONE_WAY)

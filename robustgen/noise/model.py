@@ -16,13 +16,12 @@ from robustgen.noise.pool import Pool
 COST_OF_A_CELL = 0.7  # Nats that an uneven matrix gains by chance for each kind of mistake that it counts,
 COST_OF_A_MATRIX = 5.0  # and the prior log-odds against it.
 MISFIT = 3.0  # Beyond these nats, even noise may lose or gain only by how well the pool's form suits it.
-MOST_GAIN = 10.0  # The same for uneven noise, whose matrix also lends the pool a form for graded classes.
-APART = (0.4, 0.65)  # As the explained share of the labels grows, a floor in one class alone becomes credible.
-EVIDENT = 2.0  # A factor on the log-odds of flat regions, lest a faint sign of them charge right labels a high rate.
+APART = (0.4, 0.65)  # Over this range of the explained share of the labels, overlap ceases to pass for noise.
+TELLING_ROWS = 4000  # Under overlap, the pool's misfit grows as fast as a true gain, so more rows prove no more.
 WORTH_FITTING, SORTING = 0.1, 10  # From this chance on, an uneven matrix gets this many steps of k-means and of EM.
 UNSEEN = 1e-3  # The least chance of noise, which keeps the rows of a clean set in a useful order.
 NEGLIGIBLE = 0.02  # An account with this share of that chance is not worth its time.
-PRIOR_ROWS, PRIOR_MISTAKES = 5, 5  # Each class starts with this many rows' worth of the even rate and destinations.
+PRIOR_ROWS = 5  # Each class starts with this many rows' worth of the even rate and destinations.
 
 
 @storable("label-noise", "matrix belief")
@@ -101,27 +100,29 @@ def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> lis
     even[np.ix_(doubted, doubted)] = even_matrix(others * floor.height, others + 1)
     uneven = _counted(hearts, others * floor.height)
     accounts = [Account.of(0, matrix, views, examples) for matrix in (even, uneven)]
-    gains = [np.sum((each.pool.fitness - plain.fitness)[~examples.trusted]) for each in accounts]
-    chances = _chances(floor, hearts, explained(predicted), *gains)
+    overlap = float(np.interp(explained(predicted), APART, (1, 0)))
+    worth = min(1, TELLING_ROWS / len(given)) ** overlap
+    gains = [worth * np.sum((each.pool.fitness - plain.fitness)[~examples.trusted]) for each in accounts]
+    chances = _chances(floor, hearts, overlap, *gains)
 
     if chances[1] > WORTH_FITTING:
-        if k > 2 and chances[1] > 0.5:
+        if k > 2:
             accounts[1] = accounts[1].under(_by_mixtures(predicted, given, uneven), views, examples)
         accounts[1] = accounts[1].refined(views, examples)
     weighed = [replace(each, chance=float(chance)) for each, chance in zip(accounts, chances, strict=True)]
     return [each for each in weighed if each.chance > NEGLIGIBLE * sum(chances)]
 
 
-def _chances(floor: Plateau, hearts: Hearts, share: float, by_even: float, by_uneven: float) -> tuple[float, float]:
-    """Of even and of uneven noise, which gain these nats over none, where predictions explain this `share`.
+def _chances(floor: Plateau, hearts: Hearts, overlap: float, by_even: float, by_uneven: float) -> tuple[float, float]:
+    """Of even and of uneven noise, which gain these nats over none, where classes `overlap` from 0 to 1.
 
     Three signs of noise are tried in turn: that it runs one way, a floor under all labels, and one in each region.
     """
     by_uneven -= COST_OF_A_CELL * np.count_nonzero(hearts.mistakes)
-    likely = min(by_uneven - max(0.0, by_even), MOST_GAIN) - COST_OF_A_MATRIX
-    one_way = expit(max(likely + hearts.reach * np.interp(share, APART, (1, 0)), hearts.one_way()))
+    likely = by_uneven - max(0.0, by_even) - COST_OF_A_MATRIX
+    one_way = expit(max(likely + hearts.reach * overlap, hearts.one_way()))
     flat = (1 - one_way) * max(UNSEEN, expit(floor.odds + np.clip(by_even, -MISFIT, MISFIT)))
-    stepped = (1 - one_way - flat) * expit(EVIDENT * (hearts.flat + hearts.reach))
+    stepped = (1 - one_way - flat) * expit(hearts.flat + hearts.reach)
     return flat, one_way + stepped
 
 
@@ -129,7 +130,7 @@ def _counted(hearts: Hearts, rate: float) -> np.ndarray:
     """The labels in each class's heart as a matrix, shrunk toward even noise of this `rate`."""
     k, mistakes = len(hearts.sizes), hearts.mistakes
     rates = (hearts.sizes * np.nan_to_num(hearts.rates) + PRIOR_ROWS * rate) / (hearts.sizes + PRIOR_ROWS)
-    destinations = mistakes + PRIOR_MISTAKES * even_matrix(1, k)
+    destinations = mistakes + PRIOR_ROWS * even_matrix(1, k)
     return (destinations * (rates / destinations.sum(1))[:, None] + np.diag(1 - rates)).astype(np.float32)
 
 
