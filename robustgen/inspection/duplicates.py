@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from robustgen.data.columns import ID_NAME
 from robustgen.inspection.fields import Field, Fields, Space, narrowed, read_fields
-from robustgen.inspection.neighbours import all_neighbours
+from robustgen.inspection.neighbours import crowded, neighbours_of
 
 NEIGHBOURS = 24  # Near copies are noticed in clumps of up to about twenty. Exact ones have no limit.
 CLUSTER = 0.1  # A clump with a larger share of the rows is a kind of row, and not the copies of one.
@@ -22,8 +22,9 @@ GAP = 0.6  # Near copies are at most this share as far from each other as from a
 CLOSE, HOMES = 0.25, 2
 CLOSE_TEXT, HOMES_TEXT = 0.45, 8
 FALSE_SHARE = 0.05  # Of the near copies found, those that rows falling at random would have produced.
-SAMPLE = 5000  # Rows from which the dimension and the typical radius are measured.
-LOOK_ALIKES, LOOK_ALIKE_SAMPLE = 0.001, 2000  # The chance allowed for a pair, and enough rows to measure it.
+SAMPLE = 200  # Rows from which the dimension and the typical radius are measured.
+LOOK_ALIKES = 0.001  # The chance allowed for a pair.
+FEWEST, COMPARISONS = 2000, 4_000_000  # It is measured on at least this many rows, and on more within this budget.
 RARE = 0.02  # A cell that a smaller share of the rows have is evidence of copying.
 COINCIDENCE = 0.1  # Rows are alike by chance if independent columns would give this share of their repeats.
 CONTENT_CELLS = 4  # A text or a picture is as unlikely to recur by chance as this many cells of its frequency.
@@ -145,21 +146,23 @@ def _near(points: np.ndarray, close: float, homes: int) -> Links:
     k = min(NEIGHBOURS, len(points) - 1, max(3, int(CLUSTER * len(points))))
     if k < 2:
         return np.empty(0, int), np.empty(0, int)
-    distances, positions = all_neighbours(points, k, homes)
-    sample = distances[np.flatnonzero(np.isfinite(distances[:, -1]))[:: 1 + len(points) // SAMPLE]]
+    everyone = np.arange(len(points))
+    sample = neighbours_of(points, everyone[:: 1 + len(points) // SAMPLE], k, everyone)[0]
     radius = np.median(sample[:, -1])
     spacings = np.diff(np.log(sample + 1e-30)) * np.arange(1, k)
     dimension = 1 / max(np.median(spacings[:, k // 3 :]) / np.log(2), 1 / points.shape[1])
+    if not radius:
+        return np.empty(0, int), np.empty(0, int)
 
-    rows = np.flatnonzero((distances[:, 0] <= close * np.minimum(radius, distances[:, -1])) & (radius > 0))
-    near = distances[rows].clip(1e-30, 1e30)
+    rows, distances, positions = crowded(points, close * radius, k, homes)
+    near = distances.clip(1e-30, 1e30)
     ratios, apart = near[:, :-1] / np.minimum(radius, near[:, -1:]), near[:, :-1] <= GAP * near[:, 1:]
     chance = np.where(apart & (ratios <= close), k * (near[:, :-1] / near[:, -1:]) ** dimension, 1).clip(0, 1)
     p_values = np.ones(len(points))
     p_values[rows] = chance.min(1, initial=1)
     limit = p_values[stats.false_discovery_control(p_values) <= FALSE_SHARE].max(initial=0)
     row, rank = np.nonzero(np.logical_or.accumulate(chance[:, ::-1] <= limit, 1)[:, ::-1])
-    first, second = rows[row], positions[rows[row], rank]
+    first, second = rows[row], positions[row, rank]
     kept = _look_alikes(points, first, second) < LOOK_ALIKES
     return first[kept], second[kept]
 
@@ -170,10 +173,10 @@ def _look_alikes(points: np.ndarray, first: np.ndarray, second: np.ndarray) -> n
     Rows that share their categories stand apart from all others, and are still different people if their amounts are
     no closer than amounts often are. So count the rows with the same equal cells, times the share as near in the rest.
     """
-    sample = points[:: 1 + len(points) // LOOK_ALIKE_SAMPLE].astype(float)
     expected = np.zeros(len(first))
-    for part in np.array_split(np.arange(len(first)), 1 + len(first) // LOOK_ALIKE_SAMPLE):
-        part = part[(points[first[part]] == points[second[part]]).any(1)]  # The others were fairly tested already.
+    pairs = np.flatnonzero((points[first] == points[second]).any(1))  # The others were fairly tested already.
+    sample = points[:: 1 + len(points) // max(FEWEST, COMPARISONS // max(1, len(pairs)))].astype(float)
+    for part in np.array_split(pairs, 1 + len(pairs) * len(sample) // COMPARISONS):
         x, other = points[first[part]].astype(float), points[second[part]]
         on_equal, on_rest = (
             (axes * x**2).sum(1)[:, None] - 2 * (axes * x) @ sample.T + axes @ sample.T**2

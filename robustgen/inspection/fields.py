@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy import sparse
-from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
+from sklearn.preprocessing import normalize
 from sklearn.utils import assert_all_finite
 
 from robustgen.core.model import chunks
@@ -28,6 +28,7 @@ from robustgen.inspection.tails import standardised, tempered
 WIDTH = 256  # A random projection to this many dimensions keeps distances to about 5%.
 CODE_WIDTH = 16  # Random codes this long set any two levels about as far apart as indicators would.
 PROBE = 100  # Rows that show at once that most columns of numbers are no identifiers.
+RUN, HASHES, BLOCK_LETTERS = 4, 2**18, 2_000_000  # Characters that are compared together; their hashes; and a block.
 THUMBNAIL = 16  # Pixels a side. Noise and compression average out, and different pictures still differ.
 CONTENT = 2.0  # The spread of a text or a picture among other columns, in standard deviations of one number.
 
@@ -177,10 +178,28 @@ def _codes(parts: list[pd.Series]) -> np.ndarray:
 def _texts(name: Hashable, texts: list[str], backbone: str | None) -> Field:
     """Texts are the same whatever their case and spacing, and close if they share their rarer runs of letters."""
     codes, distinct = pd.factorize(np.array([" ".join(["", *text.casefold().split(), ""]) for text in texts], object))
-    runs = HashingVectorizer(analyzer="char", ngram_range=(4, 4), alternate_sign=False, norm=None, dtype=np.float32)
-    surface = _folded(TfidfTransformer(sublinear_tf=True).fit_transform(runs.transform(distinct)))[codes]
+    surface = _folded(_runs(distinct))[codes]
     model = choose_backbone(backbone, "text", str(pick_device()))
     return Field(name, "text", codes, surface, model.embed(texts) if model else surface)
+
+
+def _runs(texts: np.ndarray) -> sparse.csr_array:
+    """The TF-IDF of hashed runs of `RUN` characters. scikit-learn cuts them out in Python, ten times as slowly."""
+    blocks = []
+    for some in np.array_split(texts, min(len(texts), 1 + sum(map(len, texts)) // BLOCK_LETTERS)):
+        letters = np.frombuffer(("".join(some) + " " * RUN).encode("utf-32-le", "replace"), np.uint32)
+        ends = np.cumsum([len(text) for text in some])
+        owners = np.repeat(np.arange(len(some)), np.diff(ends, prepend=0))
+        keys = np.zeros(len(owners), np.uint32)
+        for start in range(RUN):
+            keys = (keys + letters[start : start + len(keys)]) * np.uint32(2654435761)  # Knuth's multiplier.
+        cells = (owners * HASHES + keys // (2**32 // HASHES))[np.arange(len(keys)) + RUN <= ends[owners]]
+        cells, counts = np.unique(cells, return_counts=True)
+        starts = cells.searchsorted(HASHES * np.arange(len(some) + 1))
+        blocks.append(sparse.csr_array((1 + np.log(counts, dtype="f4"), cells % HASHES, starts), (len(some), HASHES)))
+    runs = sparse.vstack(blocks, "csr")
+    runs.data *= 1 + np.log((1 + len(texts)) / np.bincount(runs.indices)[runs.indices], dtype="f4")
+    return normalize(runs, copy=False)
 
 
 def _sparse(matrix: sparse.csr_array) -> Field:

@@ -1,4 +1,4 @@
-"""Nearest rows, by scikit-learn's search: exactly for a few rows, and within cells of the data for all of them."""
+"""Nearest rows, by scikit-learn's search: exactly for a few rows, and within cells of the data for the crowded."""
 
 import warnings
 
@@ -12,6 +12,8 @@ from robustgen.core.model import Rows
 MIN_CELL = 400  # Rows. With fewer, a search costs less than the call to it.
 MIN_CELLS = 3  # Times the cells that a row is in. With fewer, comparing every pair costs no more.
 ROWS_A_CENTRE = 40  # Enough to make cells of about one size, which is all that is asked of them.
+SKETCH, SLACK = 64, 1.25  # A projection to this many dimensions stretches one distance in 400 by more than this.
+ROUNDING, CACHED = 1e-5, 250_000  # What float32 may lose of a product, and how many stay in the processor's cache.
 BLOCK_CELLS = 20_000_000  # Numbers that are read at once.
 
 
@@ -50,19 +52,50 @@ def nearest_rows(rows: Rows | np.ndarray, positions: np.ndarray, k: int) -> np.n
     return np.take_along_axis(found, distances.argsort(1, kind="stable")[:, :k], 1)
 
 
-def all_neighbours(points: np.ndarray, k: int, homes: int) -> tuple[np.ndarray, np.ndarray]:
-    """The distances to, and the positions of, `k` near rows of each row; infinity where there are too few.
+def neighbours_of(points: np.ndarray, rows: np.ndarray, k: int, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distances to, and the positions of, the `k` nearest others `among` some points; infinity for too few."""
+    distances, positions = np.full((len(rows), k), np.inf, np.float32), np.zeros((len(rows), k), np.int32)
+    far, near = search(points[among] if len(among) < len(points) else points, points[rows], k + 1)
+    others = (among[near] == rows[:, None]).argsort(1, kind="stable")[:, :-1]
+    distances[:, : others.shape[1]] = np.take_along_axis(far, others, 1)
+    positions[:, : others.shape[1]] = among[np.take_along_axis(near, others, 1)]
+    return distances, positions
+
+
+def crowded(points: np.ndarray, within: float, k: int, homes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows that have another `within` a distance, and `neighbours_of` them.
 
     Many rows are divided into up to √n/2 cells. Each searches its nearest cell and can be found in its `homes`
     nearest, so a border does not part close rows. A farther neighbour may be missed.
     """
-    distances, positions = np.full((len(points), k), np.inf, np.float32), np.zeros((len(points), k), np.int32)
-    for asking, present in _cells(points, homes):
-        far, near = search(points[present], points[asking], k + 1)
-        others = (present[near] == asking[:, None]).argsort(1, kind="stable")[:, :-1]
-        distances[asking, : others.shape[1]] = np.take_along_axis(far, others, 1)
-        positions[asking, : others.shape[1]] = present[np.take_along_axis(near, others, 1)]
-    return distances, positions
+    found = [(np.empty(0, int), np.empty((0, k), np.float32), np.empty((0, k), np.int32))]
+    sketch = points
+    if points.shape[1] > 2 * SKETCH:
+        sketch = points @ (
+            np.random.default_rng(0).standard_normal((points.shape[1], SKETCH), np.float32) / SKETCH**0.5
+        )
+    for asking, present in _cells(sketch, homes):
+        if len(rows := asking[_gaps(sketch, asking, present) <= (SLACK * within) ** 2]):
+            distances, positions = neighbours_of(points, rows, k, present)
+            close = distances[:, 0] <= within
+            found.append((rows[close], distances[close], positions[close]))
+    rows, distances, positions = map(np.concatenate, zip(*found, strict=True))
+    return rows, distances, positions
+
+
+def _gaps(points: np.ndarray, rows: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """At most the squared distance from each of `rows`, which are `among` the sorted others, to its nearest one.
+
+    This is several times as quick as a search, and spares most rows that.
+    """
+    others = points[among]
+    squares = np.einsum("ij,ij->i", others, others) * (1 - ROUNDING)
+    right, gaps = np.c_[-2 * others, squares].T, []
+    for own in np.array_split(among.searchsorted(rows), 1 + len(rows) * len(among) // CACHED):
+        products = np.c_[others[own], np.ones(len(own), others.dtype)] @ right
+        products[np.arange(len(own)), own] = np.inf
+        gaps.append(products.min(1, initial=np.inf) + squares[own])
+    return np.concatenate(gaps)
 
 
 def _cells(points: np.ndarray, homes: int) -> list[tuple[np.ndarray, np.ndarray]]:

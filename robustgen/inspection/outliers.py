@@ -10,6 +10,9 @@ from robustgen.inspection.neighbours import search
 
 LIMIT = 3.0  # The score above which a row is an outlier.
 REFERENCE, NEIGHBOURS = 1000, 10  # A clump of under 1% of the rows then cannot vouch for itself.
+# Texts and pictures differ in so many ways that only a broad view shows a stranger: this many rows, and their centre.
+# A row that is far from that may belong to a small topic, so it must be at least this share as far from its neighbours.
+BROAD, LONELY = 250, 0.5
 SHRINKAGE = 0.2  # Of the mean variance, added to each axis's, so that whitening does not blow up mere noise.
 THINNING = 0.5  # Even a normal tail leaves its last rows this many times `LIMIT` standard deviations from the rest.
 WILD_CELL = 5.5  # In standard deviations. One normal cell in 25 million lies farther out.
@@ -30,18 +33,32 @@ def outlier_scores(points: np.ndarray, groups: np.ndarray, table: bool) -> np.nd
     rows = np.random.default_rng(0).permutation(np.unique(groups, return_index=True)[1])[:REFERENCE]
     if len(rows) < 3:
         return np.zeros(len(points))
-    wildest = np.maximum(points.max(1), -points.min(1))
-    points, k = narrowed(points), min(NEIGHBOURS, 1 + len(rows) // NEIGHBOURS)
-    whiten = _whitening(points[rows]) if table else np.asarray
-    reference, distances = whiten(points[rows]), np.empty(len(points))
+    if not table:
+        offsets = points - points[rows].mean(0)
+        central, near = np.einsum("ij,ij->i", offsets, offsets), _distances(points, groups, rows[:BROAD]) ** 2
+        return np.minimum(_excess(central, rows), _excess(near, rows) / LONELY)
+    wildest, points = np.maximum(points.max(1), -points.min(1)), narrowed(points)
+    distances = _distances(points, groups, rows, _whitening(points[rows]))
+    return np.maximum(_excess(distances, rows, THINNING), wildest - WILD_CELL + LIMIT)
+
+
+def _distances(
+    points: np.ndarray, groups: np.ndarray, rows: np.ndarray, turn: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> np.ndarray:
+    """From each point, the mean distance to the nearest of `rows` outside its group, after a `turn` of both."""
+    k, reference = min(NEIGHBOURS, 1 + len(rows) // NEIGHBOURS), turn(points[rows])
+    distances = np.empty(len(points))
     for start in range(0, len(points), BLOCK):
         part = slice(start, start + BLOCK)
-        far, near = search(reference, whiten(points[part]), k + 1)
+        far, near = search(reference, turn(points[part]), k + 1)
         others = (groups[rows][near] == groups[part, None]).argsort(1, kind="stable")[:, :k]
-        distances[part] = np.mean(np.take_along_axis(far, others, 1) ** (1 if table else 2), 1)
-    median, upper = np.quantile(distances[rows], ndtr([0, 1]))
-    scores = (distances - median) / (upper - median + (THINNING if table else 0.01 * median + 1e-12))
-    return np.maximum(scores, (wildest - WILD_CELL) + LIMIT) if table else scores
+        distances[part] = np.take_along_axis(far, others, 1).mean(1)
+    return distances
+
+
+def _excess(values: np.ndarray, rows: np.ndarray, slack: float = 0.0) -> np.ndarray:
+    median, upper = np.quantile(values[rows], ndtr([0, 1]))
+    return (values - median) / (upper - median + (slack or 0.01 * median + 1e-12))
 
 
 def _whitening(points: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
