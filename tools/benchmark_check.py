@@ -4,7 +4,7 @@ python tools/benchmark_check.py [--tables FILE...] [--images FILE...] [--texts F
 python tools/benchmark_check.py --scale ROWS
 
 A table is a CSV file with a column y, or an .npz file with X. Images are .npz files with X_train. Texts are .npz files
-with text_train and its embeddings X_train; with two or more, each one's outliers are rows of the next. Datalab takes
+with text_train and its embeddings X_train; with two or more, each one's outliers are rows of each other one. Datalab takes
 only numbers, so it is given standardised and one-hot columns, pixels, or the embeddings, and that is not timed.
 """
 
@@ -14,6 +14,7 @@ import io
 import resource
 import time
 from dataclasses import dataclass
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -159,8 +160,8 @@ def cases(arguments, tables):
     texts = [(path.name, (file := np.load(path))["text_train"], file["X_train"]) for path in arguments.texts]
     yield from (("tables", name, *each) for name, table in tables.items() for each in table_cases(table, rng))
     yield from (("images", name, *each) for name, pixels in images.items() for each in image_cases(pixels, rng))
-    for (name, *own), (_, *other) in zip(texts, texts[1:] + texts[:1], strict=True):
-        yield from (("texts", name, *each) for each in text_cases(*own, *other, rng))
+    for (name, *own), (source, *other) in permutations(texts, 2):
+        yield from (("texts", f"{name}, {source}", *each) for each in text_cases(*own, *other, rng))
 
 
 def compare(arguments):

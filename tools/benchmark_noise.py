@@ -78,7 +78,8 @@ ABLATION = {
     "paper, js": {"generator": "conditional", "rectify": False, "distance": "js"},
 }
 NOISE_MODEL = (evidence, model, disputes, pool, audit)
-BUDGETS = {"BLOCK", "FIT_CELLS", "FIT_ROWS", "MAX_STEPS", "NEGLIGIBLE", "LANDMARKS"}  # These only save time.
+# These only save time.
+BUDGETS = {"BLOCK", "FIT_CELLS", "FIT_ROWS", "LANDMARKS", "MAX_STEPS", "NEGLIGIBLE", "SORTING", "WORTH_FITTING"}
 
 
 class CatBoost(ClassifierMixin, BaseEstimator):
@@ -196,6 +197,8 @@ def small_cases():
     for slope, n in (0.55, 4000), (0.3, 600), (0, 600), (0.5, 12_000):
         X = rng.normal(size=(n, 5))
         yield X, *[(slope * X[:, 0] > rng.logistic(size=n)).astype(int)] * 2
+    X, rare = rng.normal(size=(60_000, 4)), np.arange(60_000) < 9
+    yield X + rare[:, None], rare.astype(int), rare.astype(int)
     for X, truth in (load(return_X_y=True) for load in (load_iris, load_wine, load_breast_cancer, load_digits)):
         for noise in NOISES.values():
             yield X, noise(X, truth, 0.2), truth
@@ -203,7 +206,7 @@ def small_cases():
 
 
 def constants(arguments):
-    """Halve and double each number, and audit the labels again. A line shows the largest change in any one case."""
+    """Halve, double and all but remove each number, and audit the labels again. A line shows the largest change in any one case."""
     surveys = []
     for X, y, truth in [*((X, y, truth) for _, X, _, y, truth, _ in cases(arguments)), *small_cases()]:
         (task, examples), encoder = Classes.read(y, None, None, None), fit_encoder(X)
@@ -219,13 +222,14 @@ def constants(arguments):
             doubt, wrong = 1 - found.posterior[rows, examples.given], examples.given != truth
             ranking = average_precision_score(wrong, doubt) if wrong.any() else 0
             loss = -np.log(found.prior[rows, truth] + 1e-4).mean()
-            yield 100 * np.array([doubt.mean(), np.mean(doubt > FLAG_ABOVE), np.ptp(found.rate_range), ranking, loss])
+            flags = np.mean(doubt > FLAG_ABOVE)
+            yield 100 * np.array([doubt.mean(), flags, np.ptp(found.rate_range), ranking, loss, found.informative])
 
     usual = np.array(list(scores()))
-    print(f"{'':18}", *(f"{each:>8}" for each in ("rate", "flagged", "range", "AP", "log loss")))
+    print(f"{'':18}", *(f"{each:>8}" for each in ("rate", "flagged", "range", "AP", "log loss", "signal")))
     for name in dict.fromkeys(name for module in NOISE_MODEL for name in vars(module) if re.match("[A-Z_]+$", name)):
         if name[0] != "_" and name not in BUDGETS and name.startswith(tuple(arguments.only)):
-            changes = np.max([np.abs(np.array(list(scores(name, factor))) - usual).max(0) for factor in (0.5, 2)], 0)
+            changes = np.max([np.abs(np.array(list(scores(name, factor))) - usual).max(0) for factor in (0.5, 2, 1e-6)], 0)
             print(f"{name:18}", *(f"{change:8.1f}" for change in changes), flush=True)
 
 
@@ -235,7 +239,8 @@ def with_scaled(source, name, factor):
     def scaled(value):
         if isinstance(value, tuple):
             return tuple(map(scaled, value))
-        return type(value)(value * factor if value >= 1 else min(value * factor, (1 + value) / 2))
+        new = value * factor if value >= 1 else min(value * factor, (1 + value) / 2)
+        return max(1, round(new)) if name == "ROWS" else new
 
     def rewritten(line):
         values = {}

@@ -24,7 +24,7 @@ CLOSE_TEXT, HOMES_TEXT = 0.45, 8
 FALSE_SHARE = 0.05  # Of the near copies found, those that rows falling at random would have produced.
 SAMPLE = 200  # Rows from which the dimension and the typical radius are measured.
 LOOK_ALIKES = 0.001  # The chance allowed for a pair.
-FEWEST, COMPARISONS = 2000, 4_000_000  # It is measured on at least this many rows, and on more within this budget.
+WITNESSES, COMPARISONS = (2000, 20_000), 4_000_000  # It is measured on this many rows: more, within this budget.
 RARE = 0.02  # A cell that a smaller share of the rows have is evidence of copying.
 COINCIDENCE = 0.1  # Rows are alike by chance if independent columns would give this share of their repeats.
 CONTENT_CELLS = 4  # A text or a picture is as unlikely to recur by chance as this many cells of its frequency.
@@ -175,7 +175,7 @@ def _look_alikes(points: np.ndarray, first: np.ndarray, second: np.ndarray) -> n
     """
     expected = np.zeros(len(first))
     pairs = np.flatnonzero((points[first] == points[second]).any(1))  # The others were fairly tested already.
-    sample = points[:: 1 + len(points) // max(FEWEST, COMPARISONS // max(1, len(pairs)))].astype(float)
+    sample = points[:: 1 + len(points) // np.clip(COMPARISONS // max(1, len(pairs)), *WITNESSES)].astype(float)
     for part in np.array_split(pairs, 1 + len(pairs) * len(sample) // COMPARISONS):
         x, other = points[first[part]].astype(float), points[second[part]]
         on_equal, on_rest = (

@@ -148,7 +148,7 @@ def read_fields(X: Any, X_test: Any = None, backbone: str | None = None) -> Fiel
 
 
 def _schema(table: pd.DataFrame, text: bool, named: bool) -> Schema:
-    schema = Schema(table, frame=named)
+    schema = Schema(table[:1] if text else table, frame=named)
     if text:
         schema.assign(0, "text")
     numeric = [j for j, kind in enumerate(schema.dtypes) if kind in "fiu"]

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 import numpy as np
+import torch
 from scipy.special import ndtr
 
+from robustgen.core.threads import on_one_blas_thread
 from robustgen.inspection.fields import narrowed
-from robustgen.inspection.neighbours import search
 
 LIMIT = 3.0  # The score above which a row is an outlier.
 REFERENCE, NEIGHBOURS = 1000, 10  # A clump of under 1% of the rows then cannot vouch for itself.
@@ -16,9 +17,10 @@ BROAD, LONELY = 250, 0.5
 SHRINKAGE = 0.2  # Of the mean variance, added to each axis's, so that whitening does not blow up mere noise.
 THINNING = 0.5  # Even a normal tail leaves its last rows this many times `LIMIT` standard deviations from the rest.
 WILD_CELL = 5.5  # In standard deviations. One normal cell in 25 million lies farther out.
-BLOCK = 50_000
+BLOCK = 512
 
 
+@on_one_blas_thread
 def outlier_scores(points: np.ndarray, groups: np.ndarray, table: bool) -> np.ndarray:
     """How far each row's distance to its neighbours exceeds the median one, in spreads of that distance.
 
@@ -46,13 +48,13 @@ def _distances(
     points: np.ndarray, groups: np.ndarray, rows: np.ndarray, turn: Callable[[np.ndarray], np.ndarray] = np.asarray
 ) -> np.ndarray:
     """From each point, the mean distance to the nearest of `rows` outside its group, after a `turn` of both."""
-    k, reference = min(NEIGHBOURS, 1 + len(rows) // NEIGHBOURS), turn(points[rows])
+    k, reference = min(NEIGHBOURS, 1 + len(rows) // NEIGHBOURS), torch.from_numpy(turn(points[rows]))
     distances = np.empty(len(points))
     for start in range(0, len(points), BLOCK):
         part = slice(start, start + BLOCK)
-        far, near = search(reference, turn(points[part]), k + 1)
-        others = (groups[rows][near] == groups[part, None]).argsort(1, kind="stable")[:, :k]
-        distances[part] = np.take_along_axis(far, others, 1).mean(1)
+        far = torch.cdist(torch.from_numpy(turn(points[part])), reference)
+        far.masked_fill_(torch.from_numpy(groups[part, None] == groups[rows]), torch.inf)
+        distances[part] = far.topk(k, largest=False, sorted=False).values.mean(1)
     return distances
 
 

@@ -19,7 +19,6 @@ FALL = 0.7  # From the mean of both bands down to the floor, in units of the fal
 # predictions must explain this share of the labels, and the surest tenth of all rows show this share of the floor.
 DISTINCT, SUREST, REACH = 0.3, 0.1, 0.7
 STEEP = 30  # Log-odds for each unit that is lacking.
-MIN_REGION = 20  # With fewer rows, a region's labels say too little.
 
 _SLOPES, _LEVELS = np.geomspace(0.05, 10, 20), np.linspace(-12, 1, 105)[:, None]
 _USUAL, _LESSER = softmax(-np.square(np.log(_SLOPES / SLOPE) / SLOPE_SPREAD) / 2), (_SLOPES < 1) * np.sqrt(_SLOPES)
@@ -125,7 +124,7 @@ class Hearts:
         # Overlap shows as a rise from one band to the other, beyond chance, and goes on falling in the surer one.
         error = 2 * np.sqrt(mean * (1 - mean) / sizes.clip(1))  # Of a difference between halves.
         rise = (far - near - error).clip(0)
-        usable = (sizes >= MIN_REGION) & (inner.argmax(1) == np.arange(k))
+        usable = (inner.diagonal() > 0) & (inner.argmax(1) == np.arange(k))
         counts = whole * usable[:, None]
         rates = np.where(usable, np.maximum(mean - FALL * rise, near / 2), np.nan)
         disputed = regions != given

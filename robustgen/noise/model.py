@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from robustgen.core.examples import Examples
 from robustgen.core.stored import storable
-from robustgen.noise.evidence import MIN_REGION, Hearts, Plateau, even_noise, explained, missed_share
+from robustgen.noise.evidence import Hearts, Plateau, even_noise, explained, missed_share
 from robustgen.noise.pool import Pool
 
 COST_OF_A_CELL = 0.7  # Nats that an uneven matrix gains by chance for each kind of mistake that it counts,
@@ -153,7 +153,7 @@ def _positive_and_unlabelled(
 ) -> tuple[np.ndarray, float]:
     """If only one label is ever in doubt, the only possible noise is that rows of other classes went under it."""
     matrix, odds = np.eye(len(sizes), dtype=np.float32), -np.inf
-    for k in np.flatnonzero(~doubted & (sizes >= MIN_REGION) & doubted.any()):
+    for k in np.flatnonzero(~doubted & (sizes > PRIOR_ROWS) & doubted.any()):
         missed = missed_share(predicted[k], given == k)
         matrix[k, [k, doubted.argmax()]] = 1 - missed.height, missed.height
         odds = max(odds, missed.odds)
