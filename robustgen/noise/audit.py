@@ -78,7 +78,7 @@ def audit(
         # If nothing speaks against any label, one of a rare class is still the likeliest to be wrong.
         plain, accounts = pool(views), [Account(UNSEEN, even_matrix(0.1, k), pool)]
         if known is not None:
-            accounts = [Account.of(1, known, seen, sample)]
+            accounts = [Account(1.0, known, pool).under(known, seen, sample)]
         elif informative:
             accounts = explain(seen, sample, pool)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import expit, logsumexp, softmax, xlog1py, xlogy
+from scipy.special import expit, softmax
 
 BANDS = (0.2, 0.25, 0.45)  # The least likely fifth of all (row, class) pairs, and a fifth that are a little likelier.
 SLOPE, SLOPE_SPREAD = 1.6, 0.4  # With right labels, their log-odds differ by about this, give or take this log-factor,
@@ -20,8 +20,12 @@ FALL = 0.7  # From the mean of both bands down to the floor, in units of the fal
 DISTINCT, SUREST, REACH = 0.3, 0.1, 0.7
 STEEP = 30  # Log-odds for each unit that is lacking.
 
-_SLOPES, _LEVELS = np.geomspace(0.05, 10, 20), np.linspace(-12, 1, 105)[:, None]
-_USUAL, _LESSER = softmax(-np.square(np.log(_SLOPES / SLOPE) / SLOPE_SPREAD) / 2), (_SLOPES < 1) * np.sqrt(_SLOPES)
+# The natural log-odds of a band, and the priors of each pair of them. Those of the likelier band are above -12.
+_LEVELS, _STEP = np.linspace(-16, 1, 205, retstep=True)
+_RISES = _LEVELS - _LEVELS[:, None] + _STEP / 2
+_POSSIBLE, _LOGS = np.where((_RISES > 0) & (_LEVELS > -12), 0, -200), np.log(np.abs(_RISES))
+_USUAL = softmax(_POSSIBLE - np.square((_LOGS - np.log(SLOPE)) / SLOPE_SPREAD) / 2 - _LOGS)
+_LESSER = softmax(np.where(_RISES < 1, _POSSIBLE, -200) - _LOGS / 2)
 
 
 @dataclass(frozen=True)
@@ -42,13 +46,12 @@ def plateau(
     ceiling = min((low.sum() + 3 * np.sqrt(low.sum()) + 3) / max(len(low), 1), most)
     floors = np.linspace(0, ceiling, 30)
 
-    def fit(band: np.ndarray, odds: np.ndarray) -> np.ndarray:
-        rate = floors[:, None, None] + (1 - k * floors[:, None, None]) * expit(odds)
-        return xlogy(band.sum(), rate) + xlog1py(len(band) - band.sum(), -rate)
-
-    shapes = np.log((1 - weak) * _USUAL + weak * _LESSER / _LESSER.sum() + 1e-30)
-    evidence = logsumexp(fit(low, _LEVELS - _SLOPES) + fit(high, _LEVELS) + shapes, (1, 2))
-    odds = logsumexp(evidence[1:]) - evidence[0] + np.log((1 - clean) / clean * floors[1] / most)
+    rates = floors[:, None] + (1 - k * floors[:, None]) * expit(_LEVELS)
+    fits = np.array([band.sum() * np.log(rates) + (~band).sum() * np.log1p(-rates) for band in (low, high)])
+    best = fits.max(2, keepdims=True)
+    by_low, by_high = np.exp((fits - best).clip(-200))
+    evidence = np.log((by_low @ ((1 - weak) * _USUAL + weak * _LESSER) * by_high).sum(1)) + best.sum((0, 2))
+    odds = np.logaddexp.reduce(evidence[1:]) - evidence[0] + np.log((1 - clean) / clean * floors[1] / most)
     return Plateau(odds, softmax(evidence[1:]) @ floors[1:])
 
 

@@ -99,7 +99,8 @@ def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> lis
     even, others = np.eye(k, dtype=np.float32), doubted.sum() - 1
     even[np.ix_(doubted, doubted)] = even_matrix(others * floor.height, others + 1)
     uneven = _counted(hearts, others * floor.height)
-    accounts = [Account.of(0, matrix, views, examples) for matrix in (even, uneven)]
+    accounts = [Account(0, even, plain).under(even, views, examples)]
+    accounts.append(accounts[0].under(uneven, views, examples))
     overlap = float(np.interp(explained(predicted), APART, (1, 0)))
     worth = min(1, TELLING_ROWS / len(given)) ** overlap
     gains = [worth * np.sum((each.pool.fitness - plain.fitness)[~examples.trusted]) for each in accounts]

@@ -68,22 +68,21 @@ class Pool:
         clues -= clues.mean(1, keepdims=True)
         centres = clues.mean(2)
         clues -= centres[..., None]  # Otherwise the biases would have to chase every change of a weight.
-        usual = np.repeat([1 / n_views, 0], [n_views, n_clues - n_views])
+        flat, usual = clues.reshape(n_clues, -1), np.repeat([1 / n_views, 0], [n_views, n_clues - n_views])
 
         def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-            mix, bias = np.split(point.astype(np.float32), [n_clues])
-            prior = _softmax(np.tensordot(mix, clues, 1) + bias[:, None])
-            joint = prior * likelihood
-            evidence = joint.sum(0) + np.float32(1e-12)
-            slopes = (prior - joint / evidence) * weights
+            mix, bias = point[:n_clues].astype(np.float32), point[n_clues:].astype(np.float32)
+            prior = _softmax((mix @ flat).reshape(k, n) + bias[:, None])
+            evidence = np.einsum("kn,kn->n", prior, likelihood) + np.float32(1e-12)
+            slopes = prior * (weights - likelihood * (weights / evidence))
             lean, offset = mix - usual, bias - mix @ centres
             value = FIRMNESS / 2 * (lean @ lean + offset @ offset) - weights @ np.log(evidence).astype(float)
-            by_weight = np.tensordot(clues, slopes, 2) + FIRMNESS * (lean - centres @ offset)
-            return value / n, np.r_[by_weight, slopes.sum(1) + FIRMNESS * offset] / n
+            by_weight = flat @ slopes.ravel() + FIRMNESS * (lean - centres @ offset)
+            return value / n, np.concatenate([by_weight, slopes.sum(1) + FIRMNESS * offset]) / n
 
         bounds = [(0, None)] * n_clues + [(None, None)] * k
         options = {"maxiter": MAX_STEPS, "ftol": 1e-6}
-        mix, bias = (usual, 0.0) if start is None else (start.weights, start.bias)
+        mix, bias = (usual, 0.0) if start is None else (np.r_[start.weights, 0][:n_clues], start.bias)
         found = minimize(loss, np.r_[mix, bias + mix @ centres], jac=True, bounds=bounds, options=options)
         mix, bias = np.split(found.x.astype(np.float32), [n_clues])
         evidence = (_softmax(np.tensordot(mix, clues, 1) + bias[:, None]) * likelihood).sum(0)
