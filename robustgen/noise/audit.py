@@ -17,6 +17,7 @@ from robustgen.noise.votes import Ballots, weigh_votes
 
 FIT_CELLS, FIT_ROWS = 80_000, (1000, 20_000)  # Rows times classes from which the noise is fitted, within these rows.
 LUCK = 10.0  # Nats that the pool may gain on labels that nothing predicts.
+CAUTION = 4  # The further power of the belief in noise by which predictions are sharpened.
 ENOUGH = 100  # With fewer rows outside its commonest class, a sample cannot show that a larger set is unpredictable.
 
 
@@ -82,13 +83,7 @@ def audit(
         elif informative:
             accounts = explain(seen, sample, pool)
 
-    right = np.float32(max(0, 1 - sum(account.chance for account in accounts)))
-    prior, posterior = right * plain, right * NoiseModel(accounts[0].matrix, 0.0).posterior(plain, examples)
-    for account in accounts:
-        pooled = account.pool(views)
-        prior += np.float32(account.chance) * pooled
-        posterior += np.float32(account.chance) * NoiseModel(account.matrix, 1.0).posterior(pooled, examples)
-    found = Audit(accounts, plain, prior, posterior, (0.0, 0.0), informative)
+    found = Audit(accounts, plain, *_averaged(accounts, plain, views, examples), (0.0, 0.0), informative)
     found = _with_annotators(found, examples)
     if examples.checked.any():
         learned = checks.learn(examples, views, found.prior, found.posterior, found.noise.expected, seed)
@@ -111,6 +106,25 @@ def _plain(views: Sequence[np.ndarray], sample: Examples, partial: bool) -> tupl
     if pool.fitness.sum() > by_chance + min(LUCK, -by_chance / 4) or (partial and counts.sum() - counts.max() < ENOUGH):
         return pool, True
     return replace(pool, weights=0 * pool.weights, bias=np.log(counts + 1e-3, dtype=np.float32)), False
+
+
+def _averaged(
+    accounts: list[Account], plain: np.ndarray, views: Sequence[np.ndarray], examples: Examples
+) -> tuple[np.ndarray, np.ndarray]:
+    """The prior and the posterior, as means over the `accounts` and no noise.
+
+    A slightly biased coin has the same labels as a surer one under noise. So a change to the prior that only sharpens
+    it, and leaves the class shares alone, waits for more belief than one that shifts them.
+    """
+    belief = min(1.0, sum(account.chance for account in accounts))
+    change = np.zeros_like(plain)
+    posterior = np.float32(1 - belief) * NoiseModel(accounts[0].matrix, 0.0).posterior(plain, examples)
+    for account in accounts:
+        pooled = account.pool(views)
+        posterior += np.float32(account.chance) * NoiseModel(account.matrix, 1.0).posterior(pooled, examples)
+        change += np.float32(account.chance) * (pooled - plain)
+    sharpening = 1 - np.square(change.mean(0)).sum() * len(change) / (np.vdot(change, change) + 1e-30)
+    return plain + np.float32(belief ** (CAUTION * max(0, sharpening))) * change, posterior
 
 
 def settled(found: Audit, examples: Examples) -> Audit:

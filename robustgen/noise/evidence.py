@@ -25,7 +25,7 @@ _LEVELS, _STEP = np.linspace(-16, 1, 205, retstep=True)
 _RISES = _LEVELS - _LEVELS[:, None] + _STEP / 2
 _POSSIBLE, _LOGS = np.where((_RISES > 0) & (_LEVELS > -12), 0, -200), np.log(np.abs(_RISES))
 _USUAL = softmax(_POSSIBLE - np.square((_LOGS - np.log(SLOPE)) / SLOPE_SPREAD) / 2 - _LOGS)
-_LESSER = softmax(np.where(_RISES < 1, _POSSIBLE, -200) - _LOGS / 2)
+_LESSER = softmax(np.where(_RISES < 1, _POSSIBLE, -200))
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ def plateau(
     best = fits.max(2, keepdims=True)
     by_low, by_high = np.exp((fits - best).clip(-200))
     evidence = np.log((by_low @ ((1 - weak) * _USUAL + weak * _LESSER) * by_high).sum(1)) + best.sum((0, 2))
+    evidence[1:] += np.log(2 * (1 - floors[1:] / most) + 1e-9)  # Light noise is commoner than heavy.
     odds = np.logaddexp.reduce(evidence[1:]) - evidence[0] + np.log((1 - clean) / clean * floors[1] / most)
     return Plateau(odds, softmax(evidence[1:]) @ floors[1:])
 
