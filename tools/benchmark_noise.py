@@ -229,7 +229,9 @@ def constants(arguments):
     print(f"{'':18}", *(f"{each:>8}" for each in ("rate", "flagged", "range", "AP", "log loss", "signal")))
     for name in dict.fromkeys(name for module in NOISE_MODEL for name in vars(module) if re.match("[A-Z_]+$", name)):
         if name[0] != "_" and name not in BUDGETS and name.startswith(tuple(arguments.only)):
-            changes = np.max([np.abs(np.array(list(scores(name, factor))) - usual).max(0) for factor in (0.5, 2, 1e-6)], 0)
+            changes = np.max(
+                [np.abs(np.array(list(scores(name, factor))) - usual).max(0) for factor in (0.5, 2, 1e-6)], 0
+            )
             print(f"{name:18}", *(f"{change:8.1f}" for change in changes), flush=True)
 
 

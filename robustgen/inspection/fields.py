@@ -198,7 +198,7 @@ def _runs(texts: np.ndarray) -> sparse.csr_array:
         starts = cells.searchsorted(HASHES * np.arange(len(some) + 1))
         blocks.append(sparse.csr_array((1 + np.log(counts, dtype="f4"), cells % HASHES, starts), (len(some), HASHES)))
     runs = sparse.vstack(blocks, "csr")
-    runs.data *= 1 + np.log((1 + len(texts)) / np.bincount(runs.indices)[runs.indices], dtype="f4")
+    runs.data *= 1 + np.log((1 + len(texts)) / (1 + np.bincount(runs.indices))[runs.indices], dtype="f4")
     return normalize(runs, copy=False)
 
 

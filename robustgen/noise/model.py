@@ -18,6 +18,7 @@ COST_OF_A_MATRIX = 5.0  # and the prior log-odds against it.
 MISFIT = 3.0  # Beyond these nats, even noise may lose or gain only by how well the pool's form suits it.
 APART = (0.4, 0.65)  # Over this range of the explained share of the labels, overlap ceases to pass for noise.
 TELLING_ROWS = 4000  # Under overlap, the pool's misfit grows as fast as a true gain, so more rows prove no more.
+HEAVY = (0.35, 0.5)  # Over this range of its rate, a matrix that fits well is only a form for the grades of a rating.
 WORTH_FITTING, SORTING = 0.1, 10  # From this chance on, an uneven matrix gets this many steps of k-means and of EM.
 UNSEEN = 1e-3  # The least chance of noise, which keeps the rows of a clean set in a useful order.
 NEGLIGIBLE = 0.02  # An account with this share of that chance is not worth its time.
@@ -104,7 +105,8 @@ def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> lis
     overlap = float(np.interp(explained(predicted), APART, (1, 0)))
     worth = min(1, TELLING_ROWS / len(given)) ** overlap
     gains = [worth * np.sum((each.pool.fitness - plain.fitness)[~examples.trusted]) for each in accounts]
-    chances = _chances(floor, hearts, overlap, *gains)
+    credible = float(np.interp(np.average(1 - uneven.diagonal(), weights=sizes), HEAVY, (1, 0)))
+    chances = _chances(floor, hearts, overlap, gains[0], credible * gains[1])
 
     if chances[1] > WORTH_FITTING:
         if k > 2:

@@ -6,6 +6,7 @@ import pytest
 from scipy.special import expit
 
 from robustgen import RobustClassifier
+from robustgen.data.corruptions import symmetric_noise
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -29,6 +30,13 @@ def test_the_middle_grades_of_a_rating_are_not_noise(grades, blur):
     X = rng.normal(size=(3000, 4))
     model = RobustClassifier().fit(X, pd.qcut(X[:, 0] + blur * rng.normal(size=3000), grades, labels=False))
     assert left_alone(model) and len(set(model.predict(X))) == grades
+
+
+def test_noise_on_a_rating_is_not_taken_to_include_its_overlap():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 4))
+    truth = pd.qcut(np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + 0.3 * rng.normal(size=3000), 7, labels=False)
+    assert RobustClassifier().fit(X, symmetric_noise(truth, 0.2)).noise_rate_ < 0.42
 
 
 def test_a_rare_class_is_not_taught_away():

@@ -5,9 +5,10 @@ import torch
 from scipy import sparse
 from scipy.spatial import KDTree
 from sklearn.datasets import load_digits
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 from robustgen import check_data, discrepancy
-from robustgen.inspection import drift, neighbours
+from robustgen.inspection import drift, fields, neighbours
 from robustgen.inspection.duplicates import related_rows
 
 
@@ -118,6 +119,21 @@ def test_texts(rng):
     assert groups_of(check_data([*texts[:6], texts[1] + "!"], backbone=None)) == [[1, 6]]
     vectors = rng.normal(size=(300, 16)) + 9 * (np.arange(300) == 5)[:, None]
     assert check_data(texts, embeddings=vectors).rows["outlier_score"].idxmax() == 5
+
+
+def test_strangers_among_embeddings_stand_out_and_a_small_topic_does_not(rng):
+    vectors = rng.normal(size=(2000, 200)) + 0.6
+    vectors[:20] -= 0.7 + 0.4 * rng.normal(size=200)
+    vectors[20:200] = 0.7 * vectors[20:200] + rng.normal(size=200)
+    assert flagged(check_data(sentences(rng, 2000), embeddings=vectors).rows["outlier"][:200]) == [*range(20)]
+
+
+def test_runs_of_letters_are_weighed_as_scikit_learn_does(rng, monkeypatch):
+    monkeypatch.setattr(fields, "BLOCK_LETTERS", 500)
+    texts = np.array([*sentences(rng, 30), "abc", "", "ééééé 很棒很棒很棒"], object)
+    theirs = TfidfVectorizer(analyzer="char", ngram_range=(4, 4), sublinear_tf=True).fit_transform(texts)
+    ours = fields._runs(texts)
+    np.testing.assert_allclose((ours @ ours.T).toarray(), (theirs @ theirs.T).toarray(), atol=0.03)
 
 
 def test_images(rng):

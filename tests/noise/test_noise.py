@@ -3,12 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from scipy.special import expit, softmax
+from scipy.special import expit, ndtr, softmax
 from sklearn.linear_model import LogisticRegression
 
 from robustgen.core.examples import Examples
 from robustgen.data.corruptions import matrix_noise
 from robustgen.noise.audit import audit
+from robustgen.noise.disputes import Disputes
 from robustgen.noise.evidence import plateau
 from robustgen.noise.model import NoiseModel, even_matrix
 from robustgen.noise.pool import DOUBT, SPAN, Pool
@@ -83,6 +84,39 @@ def test_overlap_is_not_noise(base, slope, seed):
     found = audit([np.c_[1 - chance, chance].astype("f4")], examples_of(given), 0)
     assert np.abs(found.prior[:, 1] - chance).mean() < 0.03 and np.mean(p_wrong(found, given) > 0.35) < 0.02
     assert found.rate_range[0] == 0
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_slightly_biased_coin_keeps_its_chances(seed):
+    rng = np.random.default_rng(seed)
+    chance = expit(0.55 * rng.normal(size=4000))
+    found = audit([np.c_[1 - chance, chance].astype("f4")], examples_of((rng.random(4000) < chance).astype(int)), 0)
+    assert np.abs(found.prior[:, 1] - chance).mean() < 0.05
+
+
+def test_the_range_holds_noise_that_varies_with_the_features():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 3)).astype("f4")
+    chance, rate = expit(6 * x[:, 0]), 0.15 + 0.3 * ndtr(x[:, 1])
+    truth, view = (rng.random(4000) < chance).astype(int), chance * (1 - rate) + (1 - chance) * rate
+    given = np.where(rng.random(4000) < rate, 1 - truth, truth)
+    disputes = Disputes.of(*[np.c_[1 - view, view]] * 2, examples_of(given, torch.from_numpy(x)), 1.0, 0)
+    assert disputes.most == pytest.approx(0.3, abs=0.02) and disputes.everywhere > 0.325
+
+
+@pytest.mark.parametrize(("form", "rate", "odds"), [("text", 0, 0.5), ("table", 0, 0), ("vector", 0.03, 0.5)])
+def test_disputed_judgements_are_at_even_odds(form, rate, odds):
+    prior, truth = planted(10_000, 4, 3)
+    given = matrix_noise(truth, matrix := even_matrix(rate, 4))
+    found = audit([prior @ matrix], examples_of(given, form=form), 0)
+    assert p_wrong(found, given)[found.prior.argmax(1) != given].mean() == pytest.approx(odds, abs=0.02)
+
+
+def test_no_guesses_are_added_to_a_floor_that_explains_the_disputes():
+    prior, truth = planted(6000, 3, 8)
+    given = matrix_noise(truth, matrix := even_matrix(0.25, 3))
+    text, table = (audit([blurred(prior @ matrix)], examples_of(given, form=form), 0) for form in ("text", "table"))
+    np.testing.assert_allclose(text.posterior, table.posterior, atol=1e-6)
 
 
 def test_a_known_rate_is_corrected_where_labels_alone_could_not_tell():
