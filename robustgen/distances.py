@@ -162,13 +162,11 @@ def discrepancy(A: ArrayLike | Tensor, B: ArrayLike | Tensor) -> float | Tensor:
 
 def in_column_order(first: object, second: T) -> T:
     """`second`, with its columns matched by name to those of `first` if both are DataFrames."""
-    if not (isinstance(first, pd.DataFrame) and isinstance(second, pd.DataFrame)) or first.columns.equals(
-        second.columns
-    ):
+    if not (isinstance(first, pd.DataFrame) and isinstance(second, pd.DataFrame)):
         return second
     if missing := first.columns.difference(second.columns).tolist():
         raise ValueError(f"One of the samples lacks the columns {missing[:10]}.")
-    return second[first.columns]
+    return second if first.columns.equals(second.columns) else second[first.columns]
 
 
 def _second_moment(rows: Tensor) -> Tensor:

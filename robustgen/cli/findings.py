@@ -80,7 +80,10 @@ class Findings:
         say(*summary.checks, f"{(flagged & unchecked).sum():,} rows are flagged for review.")
         if summary.accuracy is not None:
             self.figures["estimated_accuracy"] = summary.accuracy
-            say(f"The model is right on about {summary.accuracy:.1%} of new rows (an estimate, on true labels).")
+            say(
+                f"Out of sample, the model agrees with {summary.agreement:.1%} of the labels. If the noise is as the "
+                f"fit took it, it is right on about {summary.accuracy:.1%} of new rows."
+            )
         if summary.annotators is not None:
             listed = (f"{name} ({quality:.0%})" for name, quality in summary.annotators.items())
             say(f"Annotators by their estimated accuracy, lowest first: {few(listed, MAX_PARTS)}.")

@@ -173,9 +173,8 @@ def _items(examples: Examples, annotators: np.ndarray) -> np.ndarray:
     """A number for each item. Identical rows are one item's annotations, unless someone labelled two of them."""
     copies, n = examples.copies(), len(examples)
     people = np.bincount(np.unique(np.c_[copies, annotators], axis=0)[:, 0], minlength=copies.max() + 1)
-    return np.unique(np.where((people == np.bincount(copies))[copies], copies, n + np.arange(n)), return_inverse=True)[
-        1
-    ]
+    items = np.where((people == np.bincount(copies))[copies], copies, n + np.arange(n))
+    return np.unique(items, return_inverse=True)[1]
 
 
 def _with_disputes(found: Audit, examples: Examples, disputes: Disputes | None, seed: int) -> Audit:

@@ -7,10 +7,8 @@ from robustgen.noise.scores import quantiles
 
 USUAL = np.array([0.0, -1.0, *(sign * (10.0**digits - 1) for digits in range(1, 10) for sign in (1, -1))])
 MIN_COUNT, MAX_SHARE = 4, 0.35  # A commoner value is taken for a real one, like the zeros among insurance claims.
-APART, STRAGGLERS = (
-    2.0,
-    0.05,
-)  # A value stands apart if only this share of the others is within so many quartile ranges.
+# A value stands apart if only this share of the others is within so many quartile ranges.
+STRAGGLERS, APART = 0.05, 2.0
 TELLING = 0.45  # The correlation from which a real value would be rarer where predictions are far from it.
 VERY_TELLING = 0.75  # From here on it would all but vanish there.
 SPIKE = 5  # In the midst of other values, a code is this many times as common as any of them.

@@ -17,14 +17,18 @@ BLOCK = 60_000  # Rows times classes that stay in the processor's cache.
 def _clues(views: Sequence[np.ndarray], matrix: np.ndarray | None) -> np.ndarray:
     """What the pool weighs, shaped ``(n_clues, n_classes, n)``: with classes first, a softmax is quick.
 
-    A view's logarithm suits right labels. Noise puts a floor under that, and then the probability itself says more.
-    If 45% of class 1 is labelled 2, a view hardly prefers 1 to 2 there; but class 2 would be labelled 2 or 3, and
-    never 1. So the last clue is how near the views' mean lies to each row of the noise `matrix`.
+    A view's logarithm suits right labels. Noise puts a floor under that, and then the probability itself says more, as
+    does the logarithm of what lies above the floor. If 45% of class 1 is labelled 2, a view hardly prefers 1 to 2
+    there; but class 2 would be labelled 2 or 3, and never 1. So the last clue is how near the views' mean lies to each
+    row of the noise `matrix`.
     """
     chances = np.array([view.T for view in views], np.float32, order="C")
-    found = [np.log(chances.clip(0) + np.float32(DOUBT / chances.shape[1])), SPAN * chances]
+    mean, least = chances.mean(0, keepdims=True), np.float32(DOUBT / chances.shape[1])
+    found = [np.log(chances.clip(0) + least), SPAN * chances]
     if matrix is not None:
-        found.append(SPAN * (2 * matrix @ chances.mean(0) - np.square(matrix).sum(1, keepdims=True))[None])
+        found.append(np.log((mean - matrix.min(0)[:, None]).clip(0) + least))
+    if matrix is not None and len(matrix) > 2:
+        found.append(SPAN * (2 * matrix @ mean - np.square(matrix).sum(1, keepdims=True)))
     return np.concatenate(found)
 
 
@@ -62,7 +66,6 @@ class Pool:
         start: Self | None = None,
     ) -> Self:
         """The pool that best explains labels with this `likelihood` under each true class, whose noise is `matrix`."""
-        matrix = None if matrix is None or len(matrix) == 2 else matrix  # Two classes cannot be mixed up that way.
         clues, likelihood = _clues(views, matrix), np.ascontiguousarray(likelihood.T)
         (n_clues, k, n), n_views = clues.shape, len(views)
         clues -= clues.mean(1, keepdims=True)
@@ -82,7 +85,7 @@ class Pool:
 
         bounds = [(0, None)] * n_clues + [(None, None)] * k
         options = {"maxiter": MAX_STEPS, "ftol": 1e-6}
-        mix, bias = (usual, 0.0) if start is None else (np.r_[start.weights, 0][:n_clues], start.bias)
+        mix, bias = (usual, 0.0) if start is None else (np.r_[start.weights, 0, 0][:n_clues], start.bias)
         found = minimize(loss, np.r_[mix, bias + mix @ centres], jac=True, bounds=bounds, options=options)
         mix, bias = np.split(found.x.astype(np.float32), [n_clues])
         evidence = (_softmax(np.tensordot(mix, clues, 1) + bias[:, None]) * likelihood).sum(0)

@@ -9,7 +9,7 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from torch import Tensor
 
-from robustgen.ball.scored import class_codes
+from robustgen.core.arrays import class_codes
 from robustgen.data.gaps import no_vote
 
 MAX_CLASSES = 5000

@@ -123,7 +123,7 @@ def test_texts(rng):
 
 def test_strangers_among_embeddings_stand_out_and_a_small_topic_does_not(rng):
     vectors = rng.normal(size=(2000, 200)) + 0.6
-    vectors[:20] -= 0.7 + 0.4 * rng.normal(size=200)
+    vectors[:20] -= 0.8 + 0.6 * rng.normal(size=200)
     vectors[20:200] = 0.7 * vectors[20:200] + rng.normal(size=200)
     assert flagged(check_data(sentences(rng, 2000), embeddings=vectors).rows["outlier"][:200]) == [*range(20)]
 

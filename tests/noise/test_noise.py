@@ -104,10 +104,10 @@ def test_the_range_holds_noise_that_varies_with_the_features():
     assert disputes.most == pytest.approx(0.3, abs=0.02) and disputes.everywhere > 0.325
 
 
-@pytest.mark.parametrize(("form", "rate", "odds"), [("text", 0, 0.5), ("table", 0, 0), ("vector", 0.03, 0.5)])
+@pytest.mark.parametrize(("form", "rate", "odds"), [("text", 0, 0.5), ("table", 0, 0), ("vector", 0.1, 0.5)])
 def test_disputed_judgements_are_at_even_odds(form, rate, odds):
-    prior, truth = planted(10_000, 4, 3)
-    given = matrix_noise(truth, matrix := even_matrix(rate, 4))
+    prior, truth = planted(10_000, 10, 3)
+    given = matrix_noise(truth, matrix := even_matrix(rate, 10))
     found = audit([prior @ matrix], examples_of(given, form=form), 0)
     assert p_wrong(found, given)[found.prior.argmax(1) != given].mean() == pytest.approx(odds, abs=0.02)
 
