@@ -20,6 +20,8 @@ def as_frame(X: Any) -> Any:
     """
     if isinstance(X, np.ndarray):
         return X
+    if isinstance(X, dict) and _is_hosted(next(iter(X.values()), None)):
+        raise ValueError(f"X holds whole data sets. Pass one of them, such as X[{next(iter(X))!r}].")
     if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
         X = pd.DataFrame(list(X))
     elif isinstance(X, dict) and not hasattr(X, "shape"):  # One kind of sparse matrix is a dict.
@@ -27,6 +29,8 @@ def as_frame(X: Any) -> Any:
     elif not isinstance(X, pd.DataFrame):
         if hasattr(X, "collect_schema") and hasattr(X, "collect"):  # A lazy polars frame.
             X = X.collect()
+        if _is_hosted(X):
+            X = _shown(X)
         if not (hasattr(X, "to_pandas") and len(getattr(X, "shape", ())) == 2):
             return X
         X = X.to_pandas()
@@ -36,6 +40,20 @@ def as_frame(X: Any) -> Any:
     plain = X.reset_index(drop=True)
     pieces = (_spread(*each) if j in nested else [each[1]] for j, each in enumerate(plain.items()))
     return pd.concat([piece for some in pieces for piece in some], axis=1).set_axis(X.index)
+
+
+def _is_hosted(X: Any) -> bool:
+    """Whether `X` is a Hugging Face ``Dataset``."""
+    return hasattr(X, "select_columns") and hasattr(X, "format")
+
+
+def _shown(dataset: Any) -> Any:
+    """The columns that a Hugging Face ``Dataset`` is set to show or, if that is one of images, those."""
+    names = dataset.column_names if dataset.format["output_all_columns"] else dataset.format["columns"]
+    pictures = [name for name in names if type(dataset.features[name]).__name__ == "Image"]
+    if pictures and len(names) > 1:
+        raise ValueError(f"Images cannot be mixed with other columns. Pass X[{pictures[0]!r}], and the labels as y.")
+    return dataset[pictures[0]] if pictures else dataset.select_columns(names)
 
 
 def first_cell(column: pd.Series) -> object:

@@ -13,6 +13,7 @@ from robustgen.core.model import Rows
 from robustgen.core.stored import storable
 from robustgen.data.backbones import Backbone, choose_backbone
 from robustgen.data.datasets import ImageFolder, Items, labels_of
+from robustgen.data.frames import as_frame
 from robustgen.data.inputs import as_input
 from robustgen.data.rows import Encoder, Index, LazyRows, gather, sample_rows
 from robustgen.data.scaling import Whole
@@ -76,7 +77,7 @@ class ImageEncoder(Encoder):
         return ImageRows(_pixels(images, self.shape, np.arange(len(images))), self.centre * unit, self.scale * unit)
 
     def transform(self, X: Any) -> Rows:
-        X = as_input(X)
+        X = as_input(as_frame(X))
         rows = super().transform(X)
         # Training reads each image many times, so decode files only once if they fit.
         decode = isinstance(X, Items) and isinstance(rows, ImageRows) and rows.nbytes < DECODED_BYTES
@@ -140,7 +141,7 @@ def fit_image_encoder(images: Any, rows: np.ndarray, backbone: str | None, devic
 
 
 def _as_images(X: Any, bits: int | None) -> Any:
-    images = as_input(X)
+    images = as_input(as_frame(X))
     if isinstance(images, Items):
         return Items(images.dataset, bits)
     if not (len(images.shape) in (3, 4) and images.size and images.dtype.kind in "fiub"):

@@ -1,6 +1,6 @@
 """Any number of tags for each row."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, ClassVar, Literal, Self
@@ -156,8 +156,8 @@ class Tags(Task):
 
 def are_tags(y: Any) -> bool:
     """Whether `y` has several columns, or collections in place of labels. A column vector is one class a row."""
-    if isinstance(y, list | tuple | pd.Series) or (isinstance(y, np.ndarray) and y.dtype == object and y.ndim == 1):
-        column = isinstance(y, list | tuple) and all(isinstance(row, list) and len(row) == 1 for row in y)
+    if isinstance(y, Sequence | pd.Series) or (isinstance(y, np.ndarray) and y.dtype == object and y.ndim == 1):
+        column = isinstance(y, Sequence) and all(isinstance(row, list) and len(row) == 1 for row in y)
         return not column and any(isinstance(row, COLLECTIONS) for row in y)
     return y is not None and len(shape := getattr(y, "shape", None) or np.asarray(y).shape) == 2 and shape[1] > 1
 
@@ -166,7 +166,7 @@ def _table(y: Any) -> Any:
     """`y` as a dense or sparse matrix, or None if it is lists of tags. Equally long lists of 0 and 1 are a matrix."""
     if sparse.issparse(y):
         return sparse.csr_array(y)
-    if not isinstance(y, list | tuple | pd.Series) and (array := as_array(y)).ndim == 2:
+    if not isinstance(y, Sequence | pd.Series) and (array := as_array(y)).ndim == 2:
         return array
     rows = [row for row in y if isinstance(row, COLLECTIONS)]
     ordered = all(isinstance(row, list | tuple | np.ndarray) for row in rows)
