@@ -4,8 +4,8 @@ python tools/benchmark_check.py [--tables FILE...] [--images FILE...] [--texts F
 python tools/benchmark_check.py --scale ROWS
 
 A table is a CSV file with a column y, or an .npz file with X. Images are .npz files with X_train. Texts are .npz files
-with text_train and its embeddings X_train; with two or more, each one's outliers are rows of each other one. Datalab takes
-only numbers, so it is given standardised and one-hot columns, pixels, or the embeddings, and that is not timed.
+with text_train and its embeddings X_train; with two or more, each takes its outliers from each other. Datalab
+takes only numbers, so it is given standardised and one-hot columns, pixels, or the embeddings, and that is not timed.
 """
 
 import argparse

@@ -206,7 +206,7 @@ def small_cases():
 
 
 def constants(arguments):
-    """Halve, double and all but remove each number, and audit the labels again. A line shows the largest change in any one case."""
+    """Halve, double and all but remove each number, and audit again. A line has the largest change in any case."""
     surveys = []
     for X, y, truth in [*((X, y, truth) for _, X, _, y, truth, _ in cases(arguments)), *small_cases()]:
         (task, examples), encoder = Classes.read(y, None, None, None), fit_encoder(X)

@@ -24,7 +24,7 @@ CLOSE_TEXT, HOMES_TEXT = 0.45, 8
 FALSE_SHARE = 0.05  # Of the near copies found, those that rows falling at random would have produced.
 SAMPLE = 200  # Rows from which the dimension and the typical radius are measured.
 LOOK_ALIKES = 0.001  # The chance allowed for a pair.
-WITNESSES, COMPARISONS = (2000, 20_000), 4_000_000  # It is measured on this many rows: more, within this budget.
+WITNESSES, COMPARISONS = (2000, 20_000), 1_000_000  # It is measured on this many rows: more, within this budget.
 RARE = 0.02  # A cell that a smaller share of the rows have is evidence of copying.
 COINCIDENCE = 0.1  # Rows are alike by chance if independent columns would give this share of their repeats.
 CONTENT_CELLS = 4  # A text or a picture is as unlikely to recur by chance as this many cells of its frequency.
@@ -60,7 +60,10 @@ class Copies:
         _, firsts, distinct, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
         in_order = np.sort(firsts)
         reach = (CLOSE_TEXT, HOMES_TEXT) if any(field.role == "text" for field in fields) else (CLOSE, HOMES)
-        near = _near(narrowed(points if len(firsts) == n else points[in_order]), *reach)
+        points = narrowed(points if len(firsts) == n else points[in_order])
+        near = np.array(_near(points, *reach))
+        if not all(field.is_content for field in fields):
+            near = near[:, _look_alikes(points, *near) < LOOK_ALIKES]
         links = [(in_order[near[0]], in_order[near[1]]), *_edited(fields, in_order, keys, evidence)]
         rows, originals = np.arange(n), firsts[distinct]
         copied = n * np.exp(-surprise) < COINCIDENCE * (counts[distinct] - 1)
@@ -162,9 +165,7 @@ def _near(points: np.ndarray, close: float, homes: int) -> Links:
     p_values[rows] = chance.min(1, initial=1)
     limit = p_values[stats.false_discovery_control(p_values) <= FALSE_SHARE].max(initial=0)
     row, rank = np.nonzero(np.logical_or.accumulate(chance[:, ::-1] <= limit, 1)[:, ::-1])
-    first, second = rows[row], positions[row, rank]
-    kept = _look_alikes(points, first, second) < LOOK_ALIKES
-    return first[kept], second[kept]
+    return rows[row], positions[row, rank]
 
 
 def _look_alikes(points: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -212,9 +212,9 @@ def _sparse(matrix: sparse.csr_array) -> Field:
 
 def _folded(matrix: sparse.csr_array) -> np.ndarray:
     """A count sketch: each column is added to, or taken from, one of `WIDTH`. It keeps distances."""
-    places = pd.util.hash_array(matrix.indices.astype(np.int64)) % (2 * WIDTH)
-    values = np.where(places % 2, matrix.data, -matrix.data).astype(np.float32)
-    return sparse.csr_array((values, (places // 2).astype(int), matrix.indptr), (matrix.shape[0], WIDTH)).toarray()
+    keys = pd.util.hash_array(matrix.indices).view(np.int64)
+    values = np.copysign(np.float32(1), keys, dtype=np.float32) * matrix.data.astype(np.float32)
+    return sparse.csr_array((values, keys & (WIDTH - 1), matrix.indptr), (matrix.shape[0], WIDTH)).toarray()
 
 
 def _pictures(sets: list[Any], backbone: str | None) -> Field:

@@ -13,7 +13,7 @@ MIN_CELL = 400  # Rows. With fewer, a search costs less than the call to it.
 MIN_CELLS = 3  # Times the cells that a row is in. With fewer, comparing every pair costs no more.
 ROWS_A_CENTRE = 40  # Enough to make cells of about one size, which is all that is asked of them.
 SKETCH, SLACK = 64, 1.25  # A projection to this many dimensions stretches one distance in 400 by more than this.
-ROUNDING, CACHED = 1e-5, 250_000  # What float32 may lose of a product, and how many stay in the processor's cache.
+ROUNDING, BLOCK_ROWS = 1e-5, 400  # What float32 may lose of a product, and the rows that are screened at once.
 BLOCK_CELLS = 20_000_000  # Numbers that are read at once.
 
 
@@ -83,18 +83,22 @@ def crowded(points: np.ndarray, within: float, k: int, homes: int) -> tuple[np.n
     return rows, distances, positions
 
 
+def square_distances(x: np.ndarray, others: np.ndarray, allowance: float = 0.0) -> np.ndarray:
+    """Between all pairs, by one product in the rows' own precision, less an `allowance` times their squared lengths."""
+    own, theirs = ((1 - allowance) * np.einsum("ij,ij->i", each, each) for each in (x, others))
+    return np.column_stack([-2 * x, own, np.ones_like(own)]) @ np.column_stack([others, np.ones_like(theirs), theirs]).T
+
+
 def _gaps(points: np.ndarray, rows: np.ndarray, among: np.ndarray) -> np.ndarray:
     """At most the squared distance from each of `rows`, which are `among` the sorted others, to its nearest one.
 
     This is several times as quick as a search, and spares most rows that.
     """
-    others = points[among]
-    squares = np.einsum("ij,ij->i", others, others) * (1 - ROUNDING)
-    right, gaps = np.c_[-2 * others, squares].T, []
-    for own in np.array_split(among.searchsorted(rows), 1 + len(rows) * len(among) // CACHED):
-        products = np.c_[others[own], np.ones(len(own), others.dtype)] @ right
-        products[np.arange(len(own)), own] = np.inf
-        gaps.append(products.min(1, initial=np.inf) + squares[own])
+    others, gaps = points[among], []
+    for own in np.array_split(among.searchsorted(rows), 1 + len(rows) // BLOCK_ROWS):
+        squares = square_distances(others[own], others, ROUNDING)
+        squares[np.arange(len(own)), own] = np.inf
+        gaps.append(squares.min(1, initial=np.inf))
     return np.concatenate(gaps)
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 import numpy as np
-import torch
+import pandas as pd
 from scipy.special import ndtr
 
-from robustgen.core.threads import on_one_blas_thread
 from robustgen.inspection.fields import narrowed
+from robustgen.inspection.neighbours import square_distances
 
 LIMIT = 3.0  # The score above which a row is an outlier.
 REFERENCE, NEIGHBOURS = 1000, 10  # A clump of under 1% of the rows then cannot vouch for itself.
@@ -20,7 +20,6 @@ WILD_CELL = 5.5  # In standard deviations. One normal cell in 25 million lies fa
 BLOCK = 512
 
 
-@on_one_blas_thread
 def outlier_scores(points: np.ndarray, groups: np.ndarray, table: bool) -> np.ndarray:
     """How far each row's distance to its neighbours exceeds the median one, in spreads of that distance.
 
@@ -47,14 +46,15 @@ def outlier_scores(points: np.ndarray, groups: np.ndarray, table: bool) -> np.nd
 def _distances(
     points: np.ndarray, groups: np.ndarray, rows: np.ndarray, turn: Callable[[np.ndarray], np.ndarray] = np.asarray
 ) -> np.ndarray:
-    """From each point, the mean distance to the nearest of `rows` outside its group, after a `turn` of both."""
-    k, reference = min(NEIGHBOURS, 1 + len(rows) // NEIGHBOURS), torch.from_numpy(turn(points[rows]))
-    distances = np.empty(len(points))
+    """From each point, the mean distance to the nearest of `rows`, one from each other group, after a `turn`."""
+    k, reference = min(NEIGHBOURS, 1 + len(rows) // NEIGHBOURS), turn(points[rows])
+    distances, places = np.empty(len(points)), pd.Index(groups[rows]).get_indexer(groups)
     for start in range(0, len(points), BLOCK):
-        part = slice(start, start + BLOCK)
-        far = torch.cdist(torch.from_numpy(turn(points[part])), reference)
-        far.masked_fill_(torch.from_numpy(groups[part, None] == groups[rows]), torch.inf)
-        distances[part] = far.topk(k, largest=False, sorted=False).values.mean(1)
+        x, own = turn(points[start : start + BLOCK]), places[start : start + BLOCK]
+        far = square_distances(x, reference)
+        far[own >= 0, own[own >= 0]] = np.inf
+        far.partition(k - 1)
+        distances[start : start + BLOCK] = np.sqrt(far[:, :k].clip(0)).mean(1)
     return distances
 
 
