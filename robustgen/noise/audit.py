@@ -184,7 +184,7 @@ def _with_disputes(found: Audit, examples: Examples, disputes: Disputes | None, 
     distinct classes shows that somebody errs.
     """
     belief = found.noise.belief
-    disputes = disputes or Disputes.of(found.plain, found.prior, examples, belief, seed)
+    disputes = disputes or Disputes.of(found.prior, examples, belief, seed)
     rate_range = disputes.rate_range(_rate(found, examples), belief, examples.labelled.sum())
     prior, posterior = found.prior, found.posterior
     fallible = examples.form == "text" or (belief >= SURE and explained(prior.T) >= DISTINCT)

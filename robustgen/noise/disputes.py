@@ -35,15 +35,15 @@ class Disputes:
     most: float
 
     @classmethod
-    def of(cls, plain: np.ndarray, prior: np.ndarray, examples: Examples, belief: float, seed: int) -> Self:
+    def of(cls, prior: np.ndarray, examples: Examples, belief: float, seed: int) -> Self:
         """Noise in a table's labels is taken to be no rarer deep inside a class than at its border, where overlap is.
 
-        A label of other content is somebody's judgement, and at worst a draw from the `plain` prediction of it.
+        A label of other content is somebody's judgement, and at worst a guess among the likely classes.
         """
         weights, disputed = examples.weights * examples.labelled, _disputed(prior, examples)
         everywhere = most = float(np.average(disputed, weights=weights))
         if examples.form != "table":
-            unlikely = (1 - plain[np.arange(len(plain)), examples.given]) * ~examples.trusted
+            unlikely = (1 - prior[np.arange(len(prior)), examples.given]) * ~examples.trusted
             most = max(everywhere, float(np.average(unlikely, weights=weights)))
         elif belief >= SURE and examples.rows.shape[1]:
             rows = examples.some(ROWS, seed)

@@ -21,7 +21,6 @@ STRIDE, PROGRESS = 10, 1e-3  # Growing stops when this many rounds take less tha
 RATE = 0.12  # For one output. With more there are fewer rounds, which take longer steps.
 SETTINGS = {"num_leaves": 10, "feature_fraction": 0.5, "min_data_in_leaf": 10, "lambda_l2": 5, "max_bin": 63}
 QUIET = {"verbose": -1, "force_col_wise": True, "deterministic": True}
-SHARED_CELLS = 1_000_000  # On fewer, threads do better with a fold each than with a share of one tree.
 BLOCK = 65_536
 
 
@@ -43,14 +42,15 @@ class Boosting(View):
         if task.kind == "classes":
             labels = [signal.argmax(1)]
             objective = objective if task.n_outputs == 2 else {"objective": "multiclass", "num_class": task.n_outputs}
-        threads = torch.get_num_threads() if x.size > SHARED_CELLS else 1
+        threads = max(1, torch.get_num_threads() // N_FOLDS)  # They do better with a fold each than within one tree.
         settings = SETTINGS | QUIET | objective | {"num_threads": threads, "seed": seed // 2}
         grown = [_grow(x, y, examples.weights[known], folds[known], settings) for y in labels]
         scores = np.empty((n, objective.get("num_class", len(labels))), np.float32)
+        scoring = torch.get_num_threads() if n > BLOCK else 1
         for fold in range(N_FOLDS):
             for part in torch.from_numpy(np.flatnonzero(folds == fold)).split(BLOCK):
                 x = examples.rows[part].numpy()
-                scores[part] = np.column_stack([models[fold].predict(x, num_threads=threads) for models in grown])
+                scores[part] = np.column_stack([models[fold].predict(x, num_threads=scoring) for models in grown])
         scores = np.c_[1 - scores, scores] if scores.shape[1] < signal.shape[1] else scores
         return Scores({"boosting": scores})
 

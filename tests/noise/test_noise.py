@@ -100,7 +100,7 @@ def test_the_range_holds_noise_that_varies_with_the_features():
     chance, rate = expit(6 * x[:, 0]), 0.15 + 0.3 * ndtr(x[:, 1])
     truth, view = (rng.random(4000) < chance).astype(int), chance * (1 - rate) + (1 - chance) * rate
     given = np.where(rng.random(4000) < rate, 1 - truth, truth)
-    disputes = Disputes.of(*[np.c_[1 - view, view]] * 2, examples_of(given, torch.from_numpy(x)), 1.0, 0)
+    disputes = Disputes.of(np.c_[1 - view, view], examples_of(given, torch.from_numpy(x)), 1.0, 0)
     assert disputes.most == pytest.approx(0.3, abs=0.02) and disputes.everywhere > 0.325
 
 
