@@ -17,7 +17,7 @@ from robustgen.noise.votes import Ballots, weigh_votes
 
 FIT_CELLS, FIT_ROWS = 80_000, (1000, 20_000)  # Rows times classes from which the noise is fitted, within these rows.
 LUCK = 10.0  # Nats that the pool may gain on labels that nothing predicts.
-CAUTION = 4  # The further power of the belief in noise by which predictions are sharpened.
+CAUTION = 2  # The further power of the belief in noise by which predictions are sharpened.
 ENOUGH = 100  # With fewer rows outside its commonest class, a sample cannot show that a larger set is unpredictable.
 
 

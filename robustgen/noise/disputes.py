@@ -16,7 +16,7 @@ from robustgen.noise.model import NoiseModel
 
 ROWS, LANDMARKS = 4000, 1000  # From more rows, the range would be narrower than its assumptions warrant.
 DEEP = 0.5  # The share of each class's region that counts as its inside.
-SURE = 0.8  # With less belief in noise than this, the range begins at zero and ends at the disputed share.
+SURE = 0.6  # With less belief in noise than this, the range begins at zero and ends at the disputed share.
 Z = 1.645  # Standard errors on either side of a 90% range.
 EVEN_ODDS = 0.5  # Where nothing says whether the model or the labeller errs, this choice loses least at worst.
 

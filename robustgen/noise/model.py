@@ -20,6 +20,7 @@ APART = (0.4, 0.65)  # Over this range of the explained share of the labels, ove
 TELLING_ROWS = 4000  # Under overlap, the pool's misfit grows as fast as a true gain, so more rows prove no more.
 HEAVY = (0.35, 0.5)  # Over this range of its rate, a matrix that fits well is only a form for the grades of a rating.
 WORTH_FITTING, SORTING = 0.1, 10  # From this chance on, an uneven matrix gets this many steps of k-means and of EM.
+CONVINCING = (0.7, 0.9)  # One right table in six has lesser signs of noise, so those count half, and flag no row.
 UNSEEN = 1e-3  # The least chance of noise, which keeps the rows of a clean set in a useful order.
 NEGLIGIBLE = 0.02  # An account with this share of that chance is not worth its time.
 PRIOR_ROWS = 5  # Each class starts with this many rows' worth of the even rate and destinations.
@@ -112,8 +113,9 @@ def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> lis
         if k > 2:
             accounts[1] = accounts[1].under(_by_mixtures(predicted, given, uneven), views, examples)
         accounts[1] = accounts[1].refined(views, examples)
-    weighed = [replace(each, chance=float(chance)) for each, chance in zip(accounts, chances, strict=True)]
-    return [each for each in weighed if each.chance > NEGLIGIBLE * sum(chances)]
+    credit = np.interp(sum(chances), CONVINCING, (0.5, 1))
+    weighed = zip(accounts, chances, strict=True)
+    return [replace(each, chance=credit * chance) for each, chance in weighed if chance > NEGLIGIBLE * sum(chances)]
 
 
 def _chances(floor: Plateau, hearts: Hearts, overlap: float, by_even: float, by_uneven: float) -> tuple[float, float]:
