@@ -91,7 +91,7 @@ def audit(
     elif known is not None:
         found = replace(found, rate_range=_range_if_known(found, examples))
     else:
-        found = _with_disputes(found, examples, earlier and earlier.disputes, seed)
+        found = _with_disputes(found, examples, earlier.disputes if earlier else None, seed)
     return settled(found, examples)
 
 

@@ -16,6 +16,7 @@ from robustgen.distances import JensenShannon, Wasserstein
 from robustgen.games.damage import Damage
 from robustgen.games.robust import RobustGame, generate
 from robustgen.networks.classifiers import Committee
+from robustgen.networks.conditional import MixtureGenerator
 from robustgen.networks.movers import Mover
 
 
@@ -216,3 +217,15 @@ def test_the_papers_algorithm_learns_from_generated_rows_alone(blobs, distance):
     X_made, y_made = model.sample(600)
     assert model.score(X, y) > 0.97
     assert NearestCentroid().fit(X, y).score(X_made, y_made) > 0.9
+
+
+def test_the_mixture_generator_starts_on_every_mode_of_each_class():
+    rng, centres = Random(0), torch.tensor([[-6.0, 0], [0, 6], [6, 0]])
+    modes = torch.arange(1200) % 4 % 3  # The first mode is twice as common as the second, with which it shares a class.
+    generator = MixtureGenerator.of(centres[modes] + 0.5 * rng.normal(1200, 2), modes // 2, 2)
+    for label, shares in (0, [2 / 3, 1 / 3, 0]), (1, [0, 0, 1]):
+        with torch.no_grad():
+            rows = generator(rng.normal(4000, generator.noise_size), torch.eye(2)[[label] * 4000])
+        nearest = torch.cdist(rows, centres).argmin(1)
+        assert (nearest.bincount(minlength=3) / 4000).tolist() == pytest.approx(shares, abs=0.03)
+        assert float((rows - centres[nearest]).std()) == pytest.approx(0.5, abs=0.05)
