@@ -19,7 +19,7 @@ MISFIT = 3.0  # Beyond these nats, even noise may lose or gain only by how well 
 APART = (0.4, 0.65)  # Over this range of the explained share of the labels, overlap ceases to pass for noise.
 TELLING_ROWS = 4000  # Under overlap, the pool's misfit grows as fast as a true gain, so more rows prove no more.
 HEAVY = (0.35, 0.5)  # Over this range of its rate, a matrix that fits well is only a form for the grades of a rating.
-WORTH_FITTING, SORTING = 0.1, 10  # From this chance on, an uneven matrix gets this many steps of k-means and of EM.
+WORTH_FITTING, SORTING = 0.1, 10  # From this chance on, a matrix gets this many steps of k-means and of EM.
 CONVINCING = (0.7, 0.9)  # One right table in six has lesser signs of noise, so those count half, and flag no row.
 UNSEEN = 1e-3  # The least chance of noise, which keeps the rows of a clean set in a useful order.
 NEGLIGIBLE = 0.02  # An account with this share of that chance is not worth its time.
@@ -71,14 +71,22 @@ class Account:
         pool = Pool.fit(views, matrix.T[examples.given], examples.weights, matrix, self.pool)
         return replace(self, matrix=matrix, pool=pool)
 
-    def refined(self, views: Sequence[np.ndarray], examples: Examples) -> Self:
-        """The account whose matrix best explains the labels under this one's pool."""
-        prior, matrix = self.pool(views), self.matrix
+    def refined(self, views: Sequence[np.ndarray], examples: Examples, even: bool = False) -> Self:
+        """The account whose matrix best explains the labels under this one's pool.
+
+        An `even` one keeps its form, and changes only if the classes are apart, as overlap would count into its rate.
+        """
+        prior, matrix, right = self.pool(views), self.matrix, np.eye(len(self.matrix), dtype=np.float32)
+        if even and explained(prior.T) < APART[1]:
+            return self
         named = (examples.given[:, None] == np.arange(len(matrix))) * examples.weights[:, None]
         for _ in range(SORTING):
             joint = prior * matrix.T[examples.given]
             flows = (joint / joint.sum(1, keepdims=True)).T @ named + PRIOR_ROWS * self.matrix
             matrix = flows / flows.sum(1, keepdims=True)
+            if even:
+                found, stated = (flows.sum(1) @ (1 - each.diagonal()) for each in (matrix, self.matrix))
+                matrix = right + (self.matrix - right) * (found / stated)
         return self.under(matrix, views, examples)
 
 
@@ -109,6 +117,8 @@ def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> lis
     credible = float(np.interp(np.average(1 - uneven.diagonal(), weights=sizes), HEAVY, (1, 0)))
     chances = _chances(floor, hearts, overlap, gains[0], credible * gains[1])
 
+    if chances[0] > WORTH_FITTING:
+        accounts[0] = accounts[0].refined(views, examples, even=True)
     if chances[1] > WORTH_FITTING:
         if k > 2:
             accounts[1] = accounts[1].under(_by_mixtures(predicted, given, uneven), views, examples)

@@ -47,10 +47,10 @@ def test_it_undoes_most_of_the_harm_of_noise(digits, noise, rate):
     model, plain = RobustClassifier().fit(X, y), RobustClassifier(radius=0, rectify=False, mixup=False).fit(X, y)
     accuracy, wrong, issues = model.score(X_test, y_test), y != truth, model.label_issues_
     assert accuracy > 0.94 and 1 - accuracy < (1 - plain.score(X_test, y_test)) / 2
-    assert model.noise_rate_ == pytest.approx(wrong.mean(), abs=0.045)  # Two standard errors of the floor.
+    assert model.noise_rate_ == pytest.approx(wrong.mean(), abs=0.03)
     assert model.noise_rate_range_[0] < wrong.mean() < model.noise_rate_range_[1]
     assert (issues.flagged == wrong).mean() > 0.95 and (issues.suggested == truth).mean() > 0.95
-    assert model.predict_proba(X_test).max(1).mean() == pytest.approx(accuracy, abs=0.09)
+    assert model.predict_proba(X_test).max(1).mean() == pytest.approx(accuracy, abs=0.06)
     assert {"classifier", "generator", "critic"} <= model.history_[-1].keys()
     y_new = noise(y_test, rate, 1)
     assert (model.find_label_issues(X_test, y_new).flagged == (y_new != y_test)).mean() > 0.94
