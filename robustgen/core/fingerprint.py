@@ -13,6 +13,7 @@ from scipy import special
 from robustgen.core.copies import TAIL, Shadow, cell_keys, mix
 from robustgen.core.model import Matrix
 from robustgen.core.stored import storable
+from robustgen.core.threads import on_one_blas_thread
 
 BITS_PER_ROW = 3
 BITS_PER_WIDE_CELL = 2
@@ -80,6 +81,7 @@ class Fingerprint:
     from_encoder: bool = False
 
     @classmethod
+    @on_one_blas_thread
     def of(cls, rows: Matrix, codes: ArrayLike | None = None, *, from_encoder: bool = False) -> Self:
         """Sketch encoded `rows` (also an array or a sparse matrix) and their integer labels, in one pass."""
         shadow = Shadow.of(rows)

@@ -14,7 +14,7 @@ import torch
 from robustgen.core.examples import Examples
 from robustgen.noise.model import NoiseModel
 
-ROWS, LANDMARKS = 4000, 1000  # From more rows, the range would be narrower than its assumptions warrant.
+ROWS, LANDMARKS = 4000, 500  # From more rows, the range would be narrower than its assumptions warrant.
 DEEP = 0.5  # The share of each class's region that counts as its inside.
 SURE = 0.6  # With less belief in noise than this, the range begins at zero and ends at the disputed share.
 Z = 1.645  # Standard errors on either side of a 90% range.

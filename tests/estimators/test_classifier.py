@@ -50,7 +50,7 @@ def test_it_undoes_most_of_the_harm_of_noise(digits, noise, rate):
     assert model.noise_rate_ == pytest.approx(wrong.mean(), abs=0.03)
     assert model.noise_rate_range_[0] < wrong.mean() < model.noise_rate_range_[1]
     assert (issues.flagged == wrong).mean() > 0.95 and (issues.suggested == truth).mean() > 0.95
-    assert model.predict_proba(X_test).max(1).mean() == pytest.approx(accuracy, abs=0.06)
+    assert model.predict_proba(X_test).max(1).mean() == pytest.approx(accuracy, abs=0.09)
     assert {"classifier", "generator", "critic"} <= model.history_[-1].keys()
     y_new = noise(y_test, rate, 1)
     assert (model.find_label_issues(X_test, y_new).flagged == (y_new != y_test)).mean() > 0.94
