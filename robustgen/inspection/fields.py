@@ -106,11 +106,11 @@ class Fields:
             yield (vectors - sample.mean(0)).T * (CONTENT / (float(sample.var(0).sum()) ** 0.5 or 1.0))
 
 
-def narrowed(points: np.ndarray) -> np.ndarray:
-    """`points` in `WIDTH` dimensions, at about the same distances, unless that would not halve them."""
-    if points.shape[1] <= 2 * WIDTH:
+def narrowed(points: np.ndarray, width: int = WIDTH) -> np.ndarray:
+    """`points` in `width` dimensions, at about the same distances, unless that would not halve them."""
+    if points.shape[1] <= 2 * width:
         return points
-    return points @ (np.random.default_rng(0).standard_normal((points.shape[1], WIDTH), np.float32) / WIDTH**0.5)
+    return points @ (np.random.default_rng(0).standard_normal((points.shape[1], width), np.float32) / width**0.5)
 
 
 def read_fields(X: Any, X_test: Any = None, backbone: str | None = None) -> Fields:

@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neighbors import NearestNeighbors
 
 from robustgen.core.model import Rows
+from robustgen.inspection.fields import narrowed
 
 MIN_CELL = 400  # Rows. With fewer, a search costs less than the call to it.
 MIN_CELLS = 3  # Times the cells that a row is in. With fewer, comparing every pair costs no more.
@@ -69,11 +70,7 @@ def crowded(points: np.ndarray, within: float, k: int, homes: int) -> tuple[np.n
     nearest, so a border does not part close rows. A farther neighbour may be missed.
     """
     found = [(np.empty(0, int), np.empty((0, k), np.float32), np.empty((0, k), np.int32))]
-    sketch = points
-    if points.shape[1] > 2 * SKETCH:
-        sketch = points @ (
-            np.random.default_rng(0).standard_normal((points.shape[1], SKETCH), np.float32) / SKETCH**0.5
-        )
+    sketch = narrowed(points, SKETCH)
     for asking, present in _cells(sketch, homes):
         if len(rows := asking[_gaps(sketch, asking, present) <= (SLACK * within) ** 2]):
             distances, positions = neighbours_of(points, rows, k, present)

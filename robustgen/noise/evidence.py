@@ -14,6 +14,7 @@ SLOPE, SLOPE_SPREAD = 1.6, 0.4  # With right labels, their log-odds differ by ab
 WEAK, FAINT = 0.55, 0.1  # except in this share of tables that explain next to nothing, where any lesser one is natural.
 CLEAN = 0.65  # The prior chance that there is no floor.
 ONE_WAY = 2.5  # Overlap may leave this many standard errors of the mistakes one-way.
+TELLING_ROWS = 4000  # What overlap mimics of noise grows with the rows as true signs do, so more prove no more.
 FALL = 0.7  # From the mean of both bands down to the floor, in units of the fall from one to the other.
 # Overlap can be flat within a region too: where classes overlap everywhere, and in the middle grades of a rating. So
 # predictions must explain this share of the labels, and the surest tenth of all rows show this share of the floor.
@@ -139,6 +140,8 @@ class Hearts:
     def one_way(self) -> float:
         """The log-odds of noise, from the mistakes that the flow back cannot match."""
         regions = self.everywhere.sum(1)
-        back = self.sizes[:, None] * self.everywhere.T / np.minimum.outer(regions, regions).clip(1)
-        excess = np.sum((self.mistakes - back - np.sqrt(self.mistakes + back) - 1).clip(0) * (self.sizes > 0))
-        return 3 * (excess / np.sqrt(max(self.mistakes.sum(), 1)) - ONE_WAY)
+        worth = min(1, TELLING_ROWS / regions.sum())
+        back = worth * self.sizes[:, None] * self.everywhere.T / np.minimum.outer(regions, regions).clip(1)
+        forth = worth * self.mistakes
+        excess = np.sum((forth - back - np.sqrt(forth + back) - 1).clip(0) * (self.sizes > 0))
+        return 3 * (excess / np.sqrt(max(forth.sum(), 1)) - ONE_WAY)

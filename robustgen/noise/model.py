@@ -10,14 +10,13 @@ from scipy.special import expit
 
 from robustgen.core.examples import Examples
 from robustgen.core.stored import storable
-from robustgen.noise.evidence import Hearts, Plateau, even_noise, explained, missed_share
+from robustgen.noise.evidence import TELLING_ROWS, Hearts, Plateau, even_noise, explained, missed_share
 from robustgen.noise.pool import Pool
 
 COST_OF_A_CELL = 0.7  # Nats that an uneven matrix gains by chance for each kind of mistake that it counts,
 COST_OF_A_MATRIX = 5.0  # and the prior log-odds against it.
 MISFIT = 3.0  # Beyond these nats, even noise may lose or gain only by how well the pool's form suits it.
 APART = (0.4, 0.65)  # Over this range of the explained share of the labels, overlap ceases to pass for noise.
-TELLING_ROWS = 4000  # Under overlap, the pool's misfit grows as fast as a true gain, so more rows prove no more.
 HEAVY = (0.35, 0.5)  # Over this range of its rate, a matrix that fits well is only a form for the grades of a rating.
 WORTH_FITTING, SORTING = 0.1, 10  # From this chance on, a matrix gets this many steps of k-means and of EM.
 CONVINCING = (0.7, 0.9)  # One right table in six has lesser signs of noise, so those count half, and flag no row.

@@ -10,7 +10,7 @@ from robustgen.core.examples import Examples
 from robustgen.data.corruptions import matrix_noise
 from robustgen.noise.audit import audit
 from robustgen.noise.disputes import Disputes
-from robustgen.noise.evidence import plateau
+from robustgen.noise.evidence import Hearts, plateau
 from robustgen.noise.model import NoiseModel, even_matrix
 from robustgen.noise.pool import DOUBT, SPAN, Pool
 from robustgen.noise.votes import Ballots, consensus, weigh_votes
@@ -92,6 +92,13 @@ def test_a_slightly_biased_coin_keeps_its_chances(seed):
     chance = expit(0.55 * rng.normal(size=4000))
     found = audit([np.c_[1 - chance, chance].astype("f4")], examples_of((rng.random(4000) < chance).astype(int)), 0)
     assert np.abs(found.prior[:, 1] - chance).mean() < 0.05
+
+
+def test_more_rows_of_the_same_one_way_overlap_are_no_more_evidence():
+    everywhere = np.array([[1900, 140], [60, 1900]])
+    mistakes = everywhere - np.diag(everywhere.diagonal())
+    few, many = (Hearts(n * everywhere, n * mistakes // 2, n * everywhere.sum(1) * 0.6, 0, 0, 0) for n in (1, 10))
+    assert many.one_way() == pytest.approx(few.one_way()) and many.one_way() < 0
 
 
 def test_the_range_holds_noise_that_varies_with_the_features():
