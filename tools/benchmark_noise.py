@@ -197,6 +197,9 @@ def small_cases():
     for slope, n in (0.55, 4000), (0.3, 600), (0, 600), (0.5, 12_000):
         X = rng.normal(size=(n, 5))
         yield X, *[(slope * X[:, 0] > rng.logistic(size=n)).astype(int)] * 2
+    for kept in 0.3, 0.9:
+        truth = (rng.random(2000) < 0.3).astype(int)
+        yield rng.normal(size=(2000, 4)) + 1.5 * truth[:, None], truth * (rng.random(2000) < kept), truth
     X, rare = rng.normal(size=(60_000, 4)), np.arange(60_000) < 9
     yield X + rare[:, None], rare.astype(int), rare.astype(int)
     for X, truth in (load(return_X_y=True) for load in (load_iris, load_wine, load_breast_cancer, load_digits)):
@@ -209,7 +212,8 @@ def constants(arguments):
     """Halve, double and all but remove each number, and audit again. A line has the largest change in any case."""
     surveys = []
     for X, y, truth in [*((X, y, truth) for _, X, _, y, truth, _ in cases(arguments)), *small_cases()]:
-        (task, examples), encoder = Classes.read(y, None, None, None), fit_encoder(X)
+        missed = np.any(y != truth) and np.all(y <= truth)  # Positive and unlabelled rows.
+        (task, examples), encoder = Classes.read(y, None, None, None, verified=missed & (y > 0)), fit_encoder(X)
         views = views_of(Source(encoder, X, np.arange(len(y))), task)
         survey = Survey.of(replace(examples, rows=encoder.transform(X), form=encoder.form), task, views, 0)
         surveys.append((list(survey.predictions.values()), survey.examples, truth))

@@ -14,9 +14,10 @@ import torch
 from robustgen.core.examples import Examples
 from robustgen.noise.model import NoiseModel
 
-ROWS, LANDMARKS = 4000, 500  # From more rows, the range would be narrower than its assumptions warrant.
+ROWS = 4000  # From more, the range would be narrower than its assumptions warrant.
+LANDMARKS = 500  # Rows from which depth is measured.
 DEEP = 0.5  # The share of each class's region that counts as its inside.
-SURE = 0.6  # With less belief in noise than this, the range begins at zero and ends at the disputed share.
+SURE, HINTED = 0.6, 0.1  # With less belief in noise, the range begins at zero; and ends at the disputed share.
 Z = 1.645  # Standard errors on either side of a 90% range.
 EVEN_ODDS = 0.5  # Where nothing says whether the model or the labeller errs, this choice loses least at worst.
 
@@ -28,7 +29,7 @@ class Disputes:
     Attributes
     ----------
     everywhere : those that differ from the prediction
-    most : the most that can be wrong, if some surely are
+    most : the most that can be wrong
     """
 
     everywhere: float
@@ -45,7 +46,7 @@ class Disputes:
         if examples.form != "table":
             unlikely = (1 - prior[np.arange(len(prior)), examples.given]) * ~examples.trusted
             most = max(everywhere, float(np.average(unlikely, weights=weights)))
-        elif belief >= SURE and examples.rows.shape[1]:
+        elif belief >= HINTED and examples.rows.shape[1]:
             rows = examples.some(ROWS, seed)
             rows = rows[_deep(examples.rows[torch.from_numpy(rows)], prior[rows].argmax(1))]
             most = min(everywhere, float(np.average(disputed[rows], weights=weights[rows])))

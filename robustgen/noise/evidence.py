@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 
 BANDS = (0.2, 0.25, 0.45)  # The least likely fifth of all (row, class) pairs, and a fifth that are a little likelier.
 SLOPE, SLOPE_SPREAD = 1.6, 0.4  # With right labels, their log-odds differ by about this, give or take this log-factor,
@@ -20,6 +20,8 @@ FALL = 0.7  # From the mean of both bands down to the floor, in units of the fal
 # predictions must explain this share of the labels, and the surest tenth of all rows show this share of the floor.
 DISTINCT, SUREST, REACH = 0.3, 0.1, 0.7
 STEEP = 30  # Log-odds for each unit that is lacking.
+# Where positives go missing, the two bands end at these shares of the rows that are named, or of the class if larger.
+OF_NAMED, OF_CLASS = (0.6, 1.4), (0.35, 0.65)
 
 # The natural log-odds of a band, and the priors of each pair of them. Those of the likelier band are above -12.
 _LEVELS, _STEP = np.linspace(-16, 1, 205, retstep=True)
@@ -38,11 +40,12 @@ class Plateau:
 
 
 def plateau(
-    low: np.ndarray, high: np.ndarray, k: float, most: float, clean: float = CLEAN, weak: float = WEAK
+    low: np.ndarray, high: np.ndarray, k: float, most: float, weak: float = WEAK, suspected: bool = False
 ) -> Plateau:
     """Weigh every floor up to `most` that two bands of events allow, where ``rate = floor + (1 − k·floor)·natural``.
 
     A band's natural rate may be anything, but that of the `high` one should lie above the other's by about `SLOPE`.
+    Unless noise is already `suspected`, none is likelier than some, and light noise likelier than heavy.
     """
     ceiling = min((low.sum() + 3 * np.sqrt(low.sum()) + 3) / max(len(low), 1), most)
     floors = np.linspace(0, ceiling, 30)
@@ -52,8 +55,9 @@ def plateau(
     best = fits.max(2, keepdims=True)
     by_low, by_high = np.exp((fits - best).clip(-200))
     evidence = np.log((by_low @ ((1 - weak) * _USUAL + weak * _LESSER) * by_high).sum(1)) + best.sum((0, 2))
-    evidence[1:] += np.log(2 * (1 - floors[1:] / most) + 1e-9)  # Light noise is commoner than heavy.
-    odds = np.logaddexp.reduce(evidence[1:]) - evidence[0] + np.log((1 - clean) / clean * floors[1] / most)
+    evidence[1:] += 0 if suspected else np.log(2 * (1 - floors[1:] / most) + 1e-9)
+    odds = np.logaddexp.reduce(evidence[1:]) - evidence[0] + np.log(floors[1] / most)
+    odds += logit(CLEAN if suspected else 1 - CLEAN)
     return Plateau(odds, softmax(evidence[1:]) @ floors[1:])
 
 
@@ -91,8 +95,10 @@ def missed_share(predicted: np.ndarray, named: np.ndarray) -> Plateau:
 
     Whoever vouches for one class alone has doubts about the rest, so here noise is the likelier case.
     """
-    low, high, _ = np.split(~named[np.argsort(-predicted)], np.int_(named.sum() * np.array([0.6, 1.4])))
-    return plateau(low, high, 1, 0.97, 1 - CLEAN, 0.0)
+    ranked, n = named[np.argsort(-predicted)], named.sum()
+    size = n / max(ranked[:n].mean(), n / len(named))  # Of the whole class, if its likeliest rows are all of it.
+    low, high, _ = np.split(~ranked, np.int_(np.maximum(np.multiply(OF_NAMED, n), np.multiply(OF_CLASS, size))))
+    return plateau(low, high, 1, 0.97, weak=0.0, suspected=True)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from robustgen.core.examples import Examples
 from robustgen.data.corruptions import matrix_noise
 from robustgen.noise.audit import audit
 from robustgen.noise.disputes import Disputes
-from robustgen.noise.evidence import Hearts, plateau
+from robustgen.noise.evidence import Hearts, missed_share, plateau
 from robustgen.noise.model import NoiseModel, even_matrix
 from robustgen.noise.pool import DOUBT, SPAN, Pool
 from robustgen.noise.votes import Ballots, consensus, weigh_votes
@@ -99,6 +99,13 @@ def test_more_rows_of_the_same_one_way_overlap_are_no_more_evidence():
     mistakes = everywhere - np.diag(everywhere.diagonal())
     few, many = (Hearts(n * everywhere, n * mistakes // 2, n * everywhere.sum(1) * 0.6, 0, 0, 0) for n in (1, 10))
     assert many.one_way() == pytest.approx(few.one_way()) and many.one_way() < 0
+
+
+def test_the_share_of_missed_positives_is_read_off_most_of_their_class():
+    rng = np.random.default_rng(0)
+    truth = np.arange(2000) < 600
+    found = [missed_share(truth + rng.random(2000), truth & (rng.random(2000) < 0.3)).height for _ in range(30)]
+    assert np.mean(found) == pytest.approx(0.7, abs=0.03) and min(found) > 0.5
 
 
 def test_the_range_holds_noise_that_varies_with_the_features():
