@@ -87,16 +87,19 @@ def square_distances(x: np.ndarray, others: np.ndarray, allowance: float = 0.0) 
 
 
 def _gaps(points: np.ndarray, rows: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """At most the squared distance from each of `rows`, which are `among` the sorted others, to its nearest one.
+    """At most the squared distance from each of `rows`, which are `among` the others, to its nearest one.
 
     This is several times as quick as a search, and spares most rows that.
     """
-    others, gaps = points[among], []
-    for own in np.array_split(among.searchsorted(rows), 1 + len(rows) // BLOCK_ROWS):
-        squares = square_distances(others[own], others, ROUNDING)
-        squares[np.arange(len(own)), own] = np.inf
-        gaps.append(squares.min(1, initial=np.inf))
-    return np.concatenate(gaps)
+    n, gaps = len(rows), np.full(len(rows), np.inf)
+    others = points[np.r_[rows, np.setdiff1d(among, rows, assume_unique=True)]]
+    for start in range(0, n, BLOCK_ROWS):  # A block meets only the rows from itself on, and serves both of a pair.
+        block = slice(start, min(start + BLOCK_ROWS, n))
+        squares = square_distances(others[block], others[start:], ROUNDING)
+        np.fill_diagonal(squares, np.inf)
+        gaps[block] = np.minimum(gaps[block], squares.min(1))
+        gaps[start:] = np.minimum(gaps[start:], squares[:, : n - start].min(0))
+    return gaps
 
 
 def _cells(points: np.ndarray, homes: int) -> list[tuple[np.ndarray, np.ndarray]]:
