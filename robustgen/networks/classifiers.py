@@ -149,8 +149,9 @@ class StackedMLP(Members):
 
     def forward(self, x: Tensor) -> Tensor:
         logits = self._layers(self.ramps(x).expand(self.size, -1, -1), slice(None))
-        # In single precision, `mean` would round a row by its place in the batch.
-        return logits.double().mean(0).to(logits.dtype) * self.scale + self.shift
+        # Added in order, since `mean` would round a row by its place in the batch.
+        total = sum((logits[member] for member in range(1, self.size)), logits[0])
+        return total / self.size * self.scale + self.shift
 
     def member(self, number: int) -> nn.Sequential:
         layers = [_linear(weight[number], bias[number]) for weight, bias in zip(self.weights, self.biases, strict=True)]

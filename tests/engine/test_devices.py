@@ -11,6 +11,7 @@ import robustgen
 from robustgen import GAN, AdaGAN, ADDAClassifier, RobustClassifier, RobustRegressor, bounds, edgan, load
 from robustgen.core.game import Game, Player
 from robustgen.engine import Pace, Runtime, runtime, train
+from robustgen.networks.classifiers import Ramps, StackedMLP
 
 rng = np.random.default_rng(0)
 y = np.arange(90) % 3
@@ -88,6 +89,12 @@ def test_a_network_is_certified_where_it_is(gpus, device):
     expected = [way(network, X, y).value for way in ways]
     assert [way(network.to(device), X, y).value for way in ways] == pytest.approx(expected, rel=1e-3)
     assert next(network.parameters()).device.type == device[:4]
+
+
+def test_the_default_network_runs_without_float64(gpus):
+    network, x = StackedMLP(Ramps(4, 0), (8,), 3, 4), torch.tensor(X, dtype=torch.float32)
+    expected = network(x)
+    torch.testing.assert_close(network.to("mps")(x.to("mps")).cpu(), expected)
 
 
 @pytest.mark.parametrize(("processes", "gpu", "backend"), [(2, 1, "cpu:gloo,cuda:nccl"), (3, 0, "gloo")])
