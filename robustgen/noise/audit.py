@@ -188,7 +188,7 @@ def _with_disputes(found: Audit, examples: Examples, disputes: Disputes | None, 
     rate_range = disputes.rate_range(_rate(found, examples), belief, examples.labelled.sum())
     prior, posterior = found.prior, found.posterior
     fallible = examples.form == "text" or (belief >= SURE and explained(prior.T) >= DISTINCT)
-    if fallible and found.informative and examples.votes is examples.annotators is None:
+    if fallible and found.informative and examples.votes is None and examples.annotators is None:
         prior, posterior = with_guesses(prior, posterior, examples, found.noise)
     return replace(found, prior=prior, posterior=posterior, rate_range=rate_range, disputes=disputes)
 

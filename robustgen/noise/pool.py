@@ -27,8 +27,8 @@ def _clues(views: Sequence[np.ndarray], matrix: np.ndarray | None) -> np.ndarray
     found = [np.log(chances.clip(0) + least), SPAN * chances]
     if matrix is not None:
         found.append(np.log((mean - matrix.min(0)[:, None]).clip(0) + least))
-    if matrix is not None and len(matrix) > 2:
-        found.append(SPAN * (2 * matrix @ mean - np.square(matrix).sum(1, keepdims=True)))
+        if len(matrix) > 2:  # Two classes cannot be mixed up that way.
+            found.append(SPAN * (2 * matrix @ mean - np.square(matrix).sum(1, keepdims=True)))
     return np.concatenate(found)
 
 
