@@ -1,7 +1,7 @@
 """Distances between two samples, behind one interface."""
 
 import math
-from typing import TypeVar, overload
+from typing import overload
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,6 @@ from torch.nn.functional import pad, softplus, softsign
 from robustgen.core.game import Sample
 from robustgen.core.processes import average
 from robustgen.core.random import Random
-
-T = TypeVar("T")
 
 
 class Distance(nn.Module):
@@ -160,7 +158,7 @@ def discrepancy(A: ArrayLike | Tensor, B: ArrayLike | Tensor) -> float | Tensor:
     return value.item() if like is None else value.to(torch.promote_types(like.dtype, torch.float32))
 
 
-def in_column_order(first: object, second: T) -> T:
+def in_column_order[T](first: object, second: T) -> T:
     """`second`, with its columns matched by name to those of `first` if both are DataFrames."""
     if not (isinstance(first, pd.DataFrame) and isinstance(second, pd.DataFrame)):
         return second

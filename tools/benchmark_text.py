@@ -27,7 +27,7 @@ from robustgen.data.backbones import DEFAULTS
 
 
 def cleanlab_on(features: object) -> Pipeline:
-    linear = LogisticRegression(C=2, max_iter=200)
+    linear = LogisticRegression(alpha=0.5, max_iter=200)
     return make_pipeline(features, CleanLearning(linear, seed=0, find_label_issues_kwargs={"n_jobs": 1}))
 
 
@@ -46,7 +46,7 @@ def minilm() -> FunctionTransformer:
 CONTENDERS = {
     "robustgen": lambda: RobustClassifier(random_state=0),
     "robustgen-no-backbone": lambda: RobustClassifier(backbone=None, random_state=0),
-    "plain-tfidf": lambda: make_pipeline(tfidf(), LogisticRegression(C=2, max_iter=200)),
+    "plain-tfidf": lambda: make_pipeline(tfidf(), LogisticRegression(alpha=0.5, max_iter=200)),
     "cleanlab-tfidf": lambda: cleanlab_on(tfidf()),
     "cleanlab-minilm": lambda: cleanlab_on(minilm()),
 }

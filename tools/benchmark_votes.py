@@ -28,7 +28,7 @@ def errors(path):
     rows, people = np.nonzero(votes >= 0)
     cast = pd.DataFrame({"task": rows, "worker": people, "label": votes[rows, people]})
     linear = make_pipeline(
-        StandardScaler(), LogisticRegressionCV(Cs=[1e-3, 1e-2, 0.1, 1], cv=3, scoring="neg_log_loss")
+        StandardScaler(), LogisticRegressionCV(alphas=[1000, 100, 10, 1], cv=3, scoring="neg_log_loss")
     )
 
     merged = {"majority": MajorityVote(), "Dawid-Skene": DawidSkene(n_iter=100)}

@@ -58,7 +58,7 @@ class BoxAdversary(Exposed):
             return self.of_population(bound, lambda kept: duals.count_bound(unproved[kept], delta), delta)
         exact = self.scored.is_linear and not self.n_departures
         lower = bound.value if exact else self.attacked_error() if self._can_attack else None
-        return replace(bound, lower=lower, vacuous=unproved.all(), note=EXACT if exact else "")
+        return replace(bound, lower=lower, vacuous=bool(unproved.all()), note=EXACT if exact else "")
 
     def attacked_error(self, radius: float = 0.0) -> float:
         """The error that an attack reaches, which is only an estimate from below of the worst case."""

@@ -133,7 +133,8 @@ class Adversary(Exposed):
             _, deficit, gradient = part.gradient(attack.deficit, x, codes)
             guess = -deficit / row_norms(gradient).flatten().clamp_min(1e-6)
             found.append(as_array(self.relaxation.distances(x.flatten(1), codes, guess)))
-        distances[open_] = np.fmax(distances[open_], np.concatenate(found))
+        known, proved = distances[open_], np.concatenate(found)
+        distances[open_] = np.fmax(known, proved)
         return distances
 
     @cached_property

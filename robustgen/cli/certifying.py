@@ -85,7 +85,7 @@ class Certify(Section):
         averaging += ", without the weights" * ("sample_weight" in data.extras)
         return replace(bound, quantity=bound.quantity + averaging)
 
-    def _assumption(self, model: Predictor) -> "Noise | None":
+    def _assumption(self, model: Predictor) -> Noise | None:
         from robustgen import bounds
 
         if self.noise_at_most is not None:

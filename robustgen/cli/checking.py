@@ -45,7 +45,7 @@ def check_file(source: Data, test: Path | None, backbone: str, out: Path | None,
         say("--out data_issues.csv lists the findings on each row.")
 
 
-def faults(found: "DataCheck", data: Loaded, test: Loaded | None = None) -> list[str]:
+def faults(found: DataCheck, data: Loaded, test: Loaded | None = None) -> list[str]:
     """The findings as sentences, then the worst rows of each kind under their names in the user's files."""
     rows, key = found.rows.set_axis(data.content.index), f"{data.content.index.name}s"
     groups = rows[rows["duplicate_group"] >= 0].sort_values("conflict", ascending=False, kind="stable")

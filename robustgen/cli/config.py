@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import yaml
 from pydantic import (
@@ -143,10 +143,7 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-SomeSection = TypeVar("SomeSection", bound=Section)
-
-
-def validated(section: type[SomeSection], settings: Mapping[str, object], source: str = "") -> SomeSection:
+def validated[S: Section](section: type[S], settings: Mapping[str, object], source: str = "") -> S:
     """Build a section, or raise one line on the first setting that is wrong."""
     try:
         return section.model_validate(settings)

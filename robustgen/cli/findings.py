@@ -28,11 +28,11 @@ MAX_PARTS = 10
 class Findings:
     """A fitted model with the rows that it was trained on and those that were held out."""
 
-    model: "RobustClassifier"
+    model: RobustClassifier
     train: Loaded
     held: Loaded | None
     figures: dict[str, object] = field(default_factory=dict)  # For the last line of metrics.jsonl.
-    scores: "Scores | None" = None
+    scores: Scores | None = None
     certificates: list[Certificate] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     parts: pd.DataFrame | None = None

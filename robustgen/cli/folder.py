@@ -147,7 +147,7 @@ def _is_saved_config(path: Path) -> bool:
     """Whether a file is exactly what a run saves, which starts with these keys and spells out every default."""
     try:
         settings = yaml.safe_load(text := path.read_text("utf-8"))
-    except (OSError, ValueError, yaml.YAMLError):
+    except OSError, ValueError, yaml.YAMLError:
         return False
     if not isinstance(settings, dict) or list(settings)[:3] != ["task", "seed", "out"]:
         return False

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Siz
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from robustgen.data.subsets import take
 from robustgen.io.cells import typed, votes
 from robustgen.io.tables import Table, is_table, read_table
 
-Input: TypeAlias = pd.DataFrame | np.ndarray | Sized  # The last is a torch Dataset.
+type Input = pd.DataFrame | np.ndarray | Sized  # The last is a torch Dataset.
 
 
 @dataclass
@@ -72,7 +72,7 @@ class Loaded:
             self.notes.append(str(warning.message))
             say(f"warning: {warning.message}", error=True)
 
-    def at(self, positions: np.ndarray) -> "Loaded":
+    def at(self, positions: np.ndarray) -> Loaded:
         """The rows at `positions`."""
         rows = {name: getattr(self, name) for name in ("X", "y", "content", "y_true")}
         taken = {name: take(values, positions) for name, values in rows.items() if values is not None}

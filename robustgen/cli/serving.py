@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from robustgen.estimators.linear import RobustLogisticRegression
     from robustgen.estimators.regressor import RobustRegressor
 
-Predictor: TypeAlias = "RobustClassifier | RobustRegressor | ADDAClassifier | RobustLogisticRegression"
+type Predictor = RobustClassifier | RobustRegressor | ADDAClassifier | RobustLogisticRegression
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """What the layers below the estimators may know of a fitted model and of its data."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from scipy import sparse
@@ -19,7 +19,7 @@ class Rows(Protocol):
     def __getitem__(self, index: Tensor | slice, /) -> Tensor: ...
 
 
-Matrix: TypeAlias = Rows | np.ndarray | sparse.csr_array
+type Matrix = Rows | np.ndarray | sparse.csr_array
 
 
 @runtime_checkable

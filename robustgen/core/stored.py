@@ -4,11 +4,9 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import nn
-
-T = TypeVar("T", bound=type)
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,7 @@ BY_TAG: dict[str, Schema] = {}
 BY_CLASS: dict[type, Schema] = {}
 
 
-def storable(tag: str, fields: str, optional: str = "") -> Callable[[T], T]:
+def storable[T: type](tag: str, fields: str, optional: str = "") -> Callable[[T], T]:
     """Let model files hold instances of a class. The tag and the fields are the format, and its name and home are not.
 
     Parameters

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -28,8 +28,6 @@ HEAD, TAIL = 360, 140  # Characters: together about the 128 tokens that the defa
 BATCH_TOKENS = 600  # A batch this small stays in a CPU's cache.
 HUB_SECONDS = 10  # The Hub client's own default.
 HUB_FILES = ("modules.json", "config.json", "model.safetensors")  # Loading a model downloads one of these.
-
-T = TypeVar("T")
 
 
 class Loaded(NamedTuple):
@@ -123,7 +121,7 @@ def _ends(text: str) -> str:
     return text if len(text) <= HEAD + TAIL else f"{text[:HEAD]} {text[-TAIL:]}"
 
 
-def _from_hub(repos: list[str], revision: str | None, load: Callable[[str | None, bool], T]) -> tuple[T, str | None]:
+def _from_hub[T](repos: list[str], revision: str | None, load: Callable[[str | None, bool], T]) -> tuple[T, str | None]:
     """Call ``load(revision, local_files_only)``, and return the model and its commit. One of `repos` is its home.
 
     A downloaded model needs no network. For any other the Hub is asked once first, as the loaders retry for a minute.

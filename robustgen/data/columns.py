@@ -76,7 +76,7 @@ def count_levels(found: pd.Series) -> Counter[str]:
 def level_key(cell: object) -> str:
     """One spelling for 1, 1.0 and "1", since a level's type depends on the other cells that were read with it."""
     if isinstance(cell, float | np.floating):
-        return str(int(cell) if cell.is_integer() else float(cell))
+        return str(int(cell) if float(cell).is_integer() else float(cell))
     return str(cell)
 
 

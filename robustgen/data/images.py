@@ -42,7 +42,7 @@ class ImageRows:
         """The memory that `to` would take on a device."""
         return len(self) * self.pixels[:1].nbytes
 
-    def to(self, device: torch.device | str) -> "ImageRows":
+    def to(self, device: torch.device | str) -> ImageRows:
         """The same rows with all pixels on `device`, where indexing them needs nothing from the host."""
         pixels = self.pixels if isinstance(self.pixels, Tensor) else gather(self.pixels)
         return ImageRows(pixels.to(device), self.centre, self.scale)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from math import isnan, nan
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,7 @@ _DECIMAL = re.compile(r"\.(?![0-9]{3}\0)|(?<![0-9])0\.|[0-9]{4}\.")  # A full st
 _CODE = re.compile(r"(?:^|\0)(?:0[0-9]++|[0-9]{16,}+)\0")  # Leading zeros, or more digits than a float keeps.
 _GAPS = pa.array(sorted({case(gap) for gap in MISSING for case in (str.lower, str.upper, str.title)}))
 
-Cells: TypeAlias = pd.Series | np.ndarray
+type Cells = pd.Series | np.ndarray
 
 
 class ColumnType(NamedTuple):

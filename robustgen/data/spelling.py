@@ -118,7 +118,7 @@ def _full(year: str) -> str:
 def _instant(text: str) -> float:
     try:
         return pd.Timestamp(text).timestamp()
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return nan
 
 

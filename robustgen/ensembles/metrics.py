@@ -40,7 +40,7 @@ def likelihoods(real: ArrayLike, generated: ArrayLike) -> Likelihoods:
 
 
 def _cross_validated(sample: torch.Tensor, points: torch.Tensor, rng: np.random.Generator) -> float:
-    sample = sample[rng.permutation(len(sample))[:KERNELS]]
+    sample = sample[torch.from_numpy(rng.permutation(len(sample))[:KERNELS])]
     held, rest = sample.tensor_split([min(500, len(sample) // 2)])
     median = torch.cdist(held, rest).median().item() or 1.0
     bandwidth = max(median * 2 ** np.arange(-9, 1, 0.5), key=lambda h: log_density(rest, held, h))

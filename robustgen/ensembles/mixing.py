@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ from robustgen.ensembles.weights import smallest_norm
 MAX_BYTES = 4_000_000_000  # For the generators' moment matrices: ten of 7,000 features.
 MIN_TO_SPLIT = 20  # Real rows, of which a fifth can be spent on setting the scale of the Fourier features.
 
-Table: TypeAlias = np.ndarray | pd.DataFrame
+type Table = np.ndarray | pd.DataFrame
 
 
 class Mix(NamedTuple):

@@ -60,7 +60,8 @@ def _outer_eigenpairs(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             start = np.random.default_rng(0).normal(size=len(matrix))
             values, vectors = eigsh(matrix / size, NEW_DIRECTIONS, v0=start, tol=1e-10, maxiter=200)
             return size * values, vectors
-    return np.linalg.eigh(matrix)
+    values, vectors = np.linalg.eigh(matrix)
+    return values, vectors
 
 
 def _interior_point(matrices: np.ndarray) -> tuple[np.ndarray, float]:

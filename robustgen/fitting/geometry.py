@@ -68,7 +68,7 @@ class Geometry:
         """
         rows, width = np.flatnonzero(spread.any(1)), spread.shape[1]
         offsets = pad(torch.from_numpy(guesses(width)[:, None] * spread[rows]), (0, x.shape[1] - width))
-        return torch.from_numpy(rows), x[rows] + self.stretch(offsets)[:]
+        return (index := torch.from_numpy(rows)), x[index] + self.stretch(offsets)[:]
 
     def unfamiliar(self, rows: Rows) -> np.ndarray:
         """Which of the stretched `rows` are unlike every class."""
@@ -80,4 +80,4 @@ def _fence(distances: np.ndarray, least: float) -> float:
     typical, upper = np.quantile(distances, [0.5, 0.8])
     ordered = np.sort(distances)
     fences = np.maximum(GAP * ordered, max(2.5 * typical, typical + 6 * (upper - typical), least))
-    return float(fences[np.argmax(np.append(ordered[1:], np.inf) > fences)])
+    return float(fences[np.argmax(np.r_[ordered[1:], np.inf] > fences)])

@@ -43,7 +43,7 @@ class Recipe:
     networks: str = "auto"
 
     @staticmethod
-    def of(encoder: Encoder, n_rows: int, parameters: Mapping[str, Any]) -> "Recipe":
+    def of(encoder: Encoder, n_rows: int, parameters: Mapping[str, Any]) -> Recipe:
         """The preset for these rows, changed by those of a `GAN`'s `parameters` that are not "auto"."""
         if parameters["networks"] != "auto" and encoder.kind != "image":
             raise ValueError(f"networks={parameters['networks']!r} is convolutional, so X must hold images.")

@@ -137,7 +137,9 @@ def _items(field: Field) -> np.ndarray:
 
 def _mean_square(points: np.ndarray, order: np.ndarray, pairs: np.ndarray, columns: np.ndarray) -> float:
     at = np.flatnonzero(pairs)[:: 1 + pairs.sum() // 2000]
-    return float(np.square(points[order[at]] - points[order[at + 1]])[:, columns].sum(1).mean())
+    first, second = order[at], order[at + 1]
+    steps: np.ndarray = points[first] - points[second]
+    return float((steps**2)[:, columns].sum(1).mean())
 
 
 def _near(points: np.ndarray, close: float, homes: int) -> Links:

@@ -84,7 +84,7 @@ def _leaks(table: pd.DataFrame, target: pd.Series) -> np.ndarray:
 def _sample(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Some labelled rows in random order, and their classes, numbered from 0."""
     rng, counts = np.random.default_rng(0), np.bincount(codes + 1)
-    share = np.maximum(SAMPLE / max(1, counts[1:].sum()), min(RARE, SAMPLE / len(counts)) / np.maximum(counts, 1))
+    share = np.maximum(SAMPLE / max(1, int(counts[1:].sum())), min(RARE, SAMPLE / len(counts)) / np.maximum(counts, 1))
     rows = rng.permutation(np.flatnonzero((codes >= 0) & (rng.random(len(codes)) < share[codes + 1])))
     return rows, np.unique(codes[rows], return_inverse=True)[1]
 

@@ -49,7 +49,8 @@ def nearest_rows(rows: Rows | np.ndarray, positions: np.ndarray, k: int) -> np.n
             queries[inside] = read(slice(start, start + size))[positions[inside] - start]
     parts = [search(read(slice(start, start + size)), queries, k + 1) for start in starts]
     found = np.hstack([near + start for (_, near), start in zip(parts, starts, strict=True)])
-    distances = np.where(found == positions[:, None], np.inf, np.hstack([far for far, _ in parts]))
+    distances = np.hstack([far for far, _ in parts])
+    distances = np.where(found == positions[:, None], np.inf, distances)
     return np.take_along_axis(found, distances.argsort(1, kind="stable")[:, :k], 1)
 
 

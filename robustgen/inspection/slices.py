@@ -3,6 +3,7 @@
 Every figure is an estimate: out-of-sample predictions, scored against the posterior of the true labels.
 """
 
+from operator import eq, gt, le
 from typing import Any
 
 import numpy as np
@@ -112,11 +113,7 @@ def _conditions(name: str, cells: np.ndarray) -> list[Condition]:
 def _holds(columns: dict[str, np.ndarray], condition: Condition, rows: np.ndarray | slice) -> np.ndarray:
     name, relation, value = condition
     cells = columns[name][rows]
-    return (
-        np.isnan(cells)
-        if relation == "is"
-        else {"=": np.equal, "<=": np.less_equal, ">": np.greater}[relation](cells, value)
-    )
+    return np.isnan(cells) if relation == "is" else {"=": eq, "<=": le, ">": gt}[relation](cells, value)
 
 
 def _in_words(name: str, relation: str, value: Any) -> str:

@@ -137,7 +137,7 @@ def _grids(table: Table, lines: Iterator[list[str]], size: float) -> Iterator[tu
             held = [grid := _Grid.join(held)]
             if len(filled := np.flatnonzero(grid.counts)) >= 3 * TOP:
                 yield grid[: filled[-TOP]], False
-                held, rows = [grid[filled[-TOP] :]], len(grid.counts) - filled[-TOP]
+                held, rows = [grid[filled[-TOP] :]], len(grid.counts) - int(filled[-TOP])
     if not any(grid.counts.any() for grid in held):
         raise ValueError(f"{table.name} is empty.")
     held = [_Grid.join(held)]

@@ -54,7 +54,8 @@ class Spread:
     def around(cls, guess: np.ndarray, scores: np.ndarray) -> Self:
         """A start for `fitted`."""
         knots = np.unique(np.quantile(guess[:, 0], np.linspace(0.02, 0.98, N_KNOTS)))
-        unit = 1.2 * float(np.median(np.abs(scores - guess[:, 0]))) + 0.01
+        misses: np.ndarray = abs(scores - guess[:, 0])
+        unit = 1.2 * float(np.median(misses)) + 0.01
         return cls(knots, unit, np.r_[-3.0, -3.0, SHIFTS, WIDTHS, ODDS, 0.0, np.zeros(2 * len(knots))])
 
     @property
@@ -133,7 +134,8 @@ class Spread:
         for _ in range(24):
             rank = ndtr(middle := (low + high) / 2)
             mass = rest * (shares @ ndtr((middle - centres) / widths))
-            mass += strays @ [np.minimum(rank, sides[0]), (rank - sides[0]).clip(0)]
+            below, above = np.minimum(rank, sides[0]), (rank - sides[0]).clip(0)
+            mass += strays @ [below, above]
             short = mass < share * (rest + strays @ sides)
             low, high = np.where(short, middle, low), np.where(short, high, middle)
         return (low + high) / 2

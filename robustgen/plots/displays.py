@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class _Display:
     """Holds `ax_` and `figure_` once plotted."""
 
-    def _axes(self, ax: "Axes | None", **settings: object) -> "Axes":
+    def _axes(self, ax: Axes | None, **settings: object) -> Axes:
         if ax is None:
             from matplotlib import pyplot
 
@@ -42,11 +42,11 @@ class TransitionMatrixDisplay(_Display):
         self.matrix, self.classes = np.asarray(matrix), list(classes)
 
     @classmethod
-    def from_estimator(cls, model: "RobustClassifier", ax: "Axes | None" = None) -> Self:
+    def from_estimator(cls, model: RobustClassifier, ax: Axes | None = None) -> Self:
         """Plot a fitted model's ``transition_matrix_``."""
         return cls(model.transition_matrix_, model.classes_).plot(ax)
 
-    def plot(self, ax: "Axes | None" = None) -> Self:
+    def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""
         ax = self._axes(ax, xlabel="Given label", ylabel="True class (estimated)")
         self.im_ = ax.imshow(self.matrix, cmap="Blues", vmin=0, vmax=1)
@@ -67,11 +67,11 @@ class LabelIssuesDisplay(_Display):
         self.issues = issues[issues["given"].notna()]
 
     @classmethod
-    def from_estimator(cls, model: "RobustEstimator", ax: "Axes | None" = None) -> Self:
+    def from_estimator(cls, model: RobustEstimator, ax: Axes | None = None) -> Self:
         """Plot a fitted model's ``label_issues_``."""
         return cls(model.label_issues_).plot(ax)
 
-    def plot(self, ax: "Axes | None" = None) -> Self:
+    def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""
         ax = self._axes(ax, xlabel="Chance that the label is wrong", ylabel="Rows")
         chance, flagged = self.issues["p_wrong"].to_numpy(), self.issues["flagged"].to_numpy(bool)

@@ -24,7 +24,7 @@ MAX_CLASSES, MAX_PARTS = 20, 100
 
 
 def write_report(
-    model: "RobustEstimator",
+    model: RobustEstimator,
     path: str | os.PathLike[str],
     *,
     title: str = "your data",
@@ -114,7 +114,7 @@ def write_report(
         scratch.write_text(page, "utf-8", errors="replace")
 
 
-def _by_class(model: "RobustClassifier", issues: pd.DataFrame) -> dict[str, Any]:
+def _by_class(model: RobustClassifier, issues: pd.DataFrame) -> dict[str, Any]:
     """The noisiest labels, their part of the transition matrix, and the commonest mix-ups."""
     labelled = issues[issues["given"].notna()]
     by_label = labelled.groupby(labelled["given"].to_numpy(object), sort=False)
@@ -130,7 +130,7 @@ def _by_class(model: "RobustClassifier", issues: pd.DataFrame) -> dict[str, Any]
     }
 
 
-def _by_tag(model: "RobustClassifier", flagged: pd.DataFrame) -> pd.DataFrame:
+def _by_tag(model: RobustClassifier, flagged: pd.DataFrame) -> pd.DataFrame:
     """The tags that are doubted most often."""
     matrix = np.asarray(model.transition_matrix_)
     table = pd.DataFrame({"missed": matrix[:, 1, 0], "added": matrix[:, 0, 1]}, model.classes_)

@@ -49,7 +49,7 @@ class Summary:
     annotators: pd.Series | None = None
 
     @classmethod
-    def of(cls, model: "RobustEstimator") -> Self:
+    def of(cls, model: RobustEstimator) -> Self:
         """Summarise a model that was fitted in this process, as a saved one has no review queue."""
         known, checks = not model.label_issues_["unfamiliar"].all(), _checks(model.review_)
         noise = model.task_.kind, float(model.noise_rate_), *model.noise_rate_range_, known or bool(checks), checks
@@ -87,7 +87,7 @@ class Summary:
         return f"{cause} this range wide. Checking {'more rows' if self.checks else 'a sample'} would settle it."
 
 
-def parts_of(model: "RobustEstimator", X: Any) -> pd.DataFrame:
+def parts_of(model: RobustEstimator, X: Any) -> pd.DataFrame:
     """The subgroups that a model of classes was given, or else the weak slices of its training rows, worst first."""
     if model.task_.kind != "classes" or (model.subgroups_ is None and X is None):
         return pd.DataFrame()

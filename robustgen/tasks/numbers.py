@@ -172,7 +172,8 @@ class Numbers(Task):
 
         def at(values: np.ndarray) -> np.ndarray:
             targets = self.targets(values)
-            return np.c_[targets[:, :ERROR], np.abs(targets[:, SCORE] - prior[:, SCORE])]
+            errors = targets[:, SCORE] - prior[:, SCORE]
+            return np.c_[targets[:, :ERROR], abs(errors)]
 
         posterior = causes.right[:, None] * at(examples.given) + causes.lost[:, None] * prior
         for factor, chance in zip(FACTORS, causes.slips, strict=True):

@@ -57,7 +57,7 @@ class Boosting(View):
 
 def _grow(
     x: np.ndarray, y: np.ndarray, weights: np.ndarray, folds: np.ndarray, settings: dict[str, Any]
-) -> list["Booster"]:
+) -> list[Booster]:
     """A model for each fold, which has not seen it. All stop together, so no fold's labels tune its own model."""
     from lightgbm import Booster, Dataset
 

@@ -31,7 +31,8 @@ class LevelScores(Scorer):
 
     def columns(self, encoder: Encoder, X: Any) -> np.ndarray:
         levels = encoder.levels(X)
-        return np.hstack([table[levels[:, k]] for k, table in zip(self.used, self.tables, strict=True)])
+        means = [table[levels[:, k]] for k, table in zip(self.used, self.tables, strict=True)]
+        return np.hstack(means)
 
 
 @dataclass(frozen=True)

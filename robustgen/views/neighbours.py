@@ -33,7 +33,7 @@ class Neighbours(View):
         mean, k, scores = weights @ signal / weights.sum(), min(N_NEAREST, len(known)), []
         for block, own in zip(chunks(examples.rows, BLOCK), groups.split(BLOCK), strict=True):
             closeness = torch.addmm(-half, block * emphasis, x.T).masked_fill_(
-                own[:, None] == groups[known], -torch.inf
+                own[:, None] == groups[torch.from_numpy(known)], -torch.inf
             )
             closeness, index = closeness.topk(k)
             say = weights[index] * closeness.isfinite() / (torch.arange(k) + EVENNESS)

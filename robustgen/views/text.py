@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,7 @@ LOGITS = 3.0  # Takes a prediction, in units of the spread of the labels, to abo
 FAINT = 0.01  # The least scale of a model that fails on held-out rows, of which there may just be too few.
 BLOCK = 4096
 
-Matrix: TypeAlias = sparse.csr_array | np.ndarray
+type Matrix = sparse.csr_array | np.ndarray
 
 
 @storable("text-model", "column kind terms slopes")

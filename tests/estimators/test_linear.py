@@ -58,7 +58,7 @@ def test_objective_agrees_with_a_conic_solver(shape, radius, label_cost):
 
 def test_radius_zero_is_logistic_regression():
     X, y = problem(300, 3, 3)
-    expected = log_loss(y, LogisticRegression(C=1e12, tol=1e-8).fit(X, y).predict_proba(X))
+    expected = log_loss(y, LogisticRegression(alpha=0, tol=1e-8).fit(X, y).predict_proba(X))
     for scale in (1, 1e-9, 1e12):
         assert RobustLogisticRegression(radius=0).fit(scale * X, y).worst_case_loss_ == approx(expected, abs=1e-5)
 

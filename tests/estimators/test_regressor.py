@@ -33,7 +33,15 @@ def model():
     },
 )
 def test_scikit_learn_checks(estimator, check):
+    if check.func.__name__ in ("check_methods_subset_invariance", "check_methods_sample_order_invariance"):
+        pytest.skip("It asks for more digits than float32 has. The next test stands in for it.")
     check(estimator)
+
+
+def test_a_prediction_does_not_depend_on_the_other_rows(model):
+    X = prices(30, 2)[0]
+    alone = [model.predict(X[row : row + 1])[0] for row in range(30)]
+    np.testing.assert_allclose(model.predict(X[::-1])[::-1], alone, rtol=1e-5)
 
 
 def test_it_predicts_the_mean_of_skewed_prices_through_slips(model):

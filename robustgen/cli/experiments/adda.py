@@ -66,7 +66,7 @@ def run(config: Config, folder: Path) -> None:
     _picture(folder / "features.png", model, known, unknown)
 
 
-def _picture(path: Path, model: "ADDAClassifier", source: Input, target: Input) -> None:
+def _picture(path: Path, model: ADDAClassifier, source: Input, target: Input) -> None:
     """Both domains on the two leading axes of the source's features, before and after adaptation."""
     import torch
     from matplotlib.figure import Figure

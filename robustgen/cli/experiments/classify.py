@@ -45,7 +45,7 @@ class Model(Training):
     tolerances: Tolerances = None
     backbone: str = "auto"
 
-    def build(self, data: Loaded, seed: int) -> "RobustClassifier | RobustRegressor":
+    def build(self, data: Loaded, seed: int) -> RobustClassifier | RobustRegressor:
         """The estimator for the labels of `data`."""
         settings = self.model_dump(exclude_defaults=True) | {"random_state": seed}
         settings["backbone"] = None if self.backbone == "none" else self.backbone

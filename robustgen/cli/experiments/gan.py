@@ -66,7 +66,7 @@ def reference(data: Loaded, seed: int) -> Input:
     return take(rows, np.sort(np.random.default_rng(seed).permutation(len(rows))[:SCORED_ROWS]))
 
 
-def scores(encoder: "Encoder", real: Input, generated: Input) -> dict[str, float]:
+def scores(encoder: Encoder, real: Input, generated: Input) -> dict[str, float]:
     """The Fréchet distance between encoded rows and, for a few numeric columns, the two likelihoods."""
     from robustgen.ensembles import frechet_distance, likelihoods
 
@@ -76,7 +76,7 @@ def scores(encoder: "Encoder", real: Input, generated: Input) -> dict[str, float
     return figures
 
 
-def picture(path: Path, encoder: "Encoder", real: Input, samples: Mapping[str, Input]) -> None:
+def picture(path: Path, encoder: Encoder, real: Input, samples: Mapping[str, Input]) -> None:
     """One panel for each sample: a grid of its images, or its first two columns in blue over the real ones in red."""
     from matplotlib.figure import Figure
     from torchvision.utils import make_grid
@@ -96,6 +96,6 @@ def picture(path: Path, encoder: "Encoder", real: Input, samples: Mapping[str, I
     figure.savefig(path, dpi=100)
 
 
-def _is_plain(encoder: "Encoder", rows: Input) -> bool:
+def _is_plain(encoder: Encoder, rows: Input) -> bool:
     """Whether `rows` are a complete table of numbers."""
     return {column.role for column in encoder.schema.values()} == {"number"} and not np.any(pd.isna(rows))
