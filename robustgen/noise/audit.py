@@ -9,15 +9,15 @@ from scipy.special import xlogy
 from robustgen.core.examples import Examples
 from robustgen.core.threads import on_one_blas_thread
 from robustgen.noise import checks
-from robustgen.noise.disputes import SURE, Disputes, margin, with_guesses
-from robustgen.noise.evidence import DISTINCT, explained
-from robustgen.noise.model import COST_OF_A_CELL, UNSEEN, Account, NoiseModel, even_matrix, explain
+from robustgen.noise.disputes import Disputes, margin, with_guesses
+from robustgen.noise.floors import LEAST, even_matrix
+from robustgen.noise.model import Account, NoiseModel, explain
 from robustgen.noise.pool import Pool
 from robustgen.noise.votes import Ballots, weigh_votes
 
 FIT_CELLS, FIT_ROWS = 80_000, (1000, 20_000)  # Rows times classes from which the noise is fitted, within these rows.
 LUCK = 10.0  # Nats that the pool may gain on labels that nothing predicts.
-CAUTION = 2  # The further power of the belief in noise by which predictions are sharpened.
+COST_OF_A_CELL = 0.7  # Nats that a matrix gains by chance for each of its free numbers.
 ENOUGH = 100  # With fewer rows outside its commonest class, a sample cannot show that a larger set is unpredictable.
 
 
@@ -27,7 +27,7 @@ class Audit:
 
     Attributes
     ----------
-    accounts : the ways in which the labels may be wrong
+    accounts : the ways in which the labels may be wrong, by kind
     plain, prior : out-of-sample probabilities of the given label, and of the true class
     posterior : the latter, in the light of each row's own label, votes or check
     informative : whether the features predict the labels better than chance
@@ -35,7 +35,7 @@ class Audit:
     quality : each annotator's estimated accuracy
     """
 
-    accounts: list[Account]
+    accounts: dict[str, Account]
     plain: np.ndarray
     prior: np.ndarray
     posterior: np.ndarray
@@ -47,11 +47,9 @@ class Audit:
     @property
     def noise(self) -> NoiseModel:
         """The accounts as one."""
-        belief = sum(account.chance for account in self.accounts)
-        shares = [account.chance + 1e-12 for account in self.accounts]
-        return NoiseModel(
-            np.average([account.matrix for account in self.accounts], 0, shares).astype(np.float32), belief
-        )
+        matrices = [each.pool.matrix for each in self.accounts.values()]
+        chances = [each.chance + 1e-12 for each in self.accounts.values()]
+        return NoiseModel(np.average(matrices, 0, chances).astype(np.float32), min(1.0, sum(chances)))
 
 
 @on_one_blas_thread
@@ -73,15 +71,20 @@ def audit(
 
     if earlier is not None and earlier.informative:
         plain, informative = earlier.plain, True
-        accounts = [Account.of(account.chance, account.matrix, seen, sample) for account in earlier.accounts]
+        accounts = {
+            kind: replace(each, pool=Pool.fit(seen, sample, each.pool.matrix))
+            for kind, each in earlier.accounts.items()
+        }
     else:
-        pool, informative = _plain(seen, sample, len(sample) < examples.labelled.sum())
-        # If nothing speaks against any label, one of a rare class is still the likeliest to be wrong.
-        plain, accounts = pool(views), [Account(UNSEEN, even_matrix(0.1, k), pool)]
+        pool = Pool.fit(seen, sample, even_matrix(LEAST, k))
+        informative = _beats_chance(pool, sample, len(sample) < examples.labelled.sum())
+        plain = pool(views) if informative else np.tile(_shares(sample, k), (len(examples), 1))
         if known is not None:
-            accounts = [Account(1.0, known, pool).under(known, seen, sample)]
+            accounts = {"known": Account(Pool.fit(seen, sample, known, pool), 1.0)}
         elif informative:
             accounts = explain(seen, sample, pool)
+        else:  # Nothing speaks against any label, but the rows can still be put in order.
+            accounts = {"even": Account(pool, LEAST)}
 
     found = Audit(accounts, plain, *_averaged(accounts, plain, views, examples), (0.0, 0.0), informative)
     found = _with_annotators(found, examples)
@@ -95,36 +98,30 @@ def audit(
     return settled(found, examples)
 
 
-def _plain(views: Sequence[np.ndarray], sample: Examples, partial: bool) -> tuple[Pool, bool]:
-    """The pool that takes the labels as they are, and whether it beats chance. If not, it gives the class shares."""
-    k = views[0].shape[1]
-    pool, counts = (
-        Pool.fit(views, even_matrix(0, k)[sample.given], sample.weights),
-        np.bincount(sample.given, sample.weights, k),
-    )
+def _beats_chance(pool: Pool, sample: Examples, partial: bool) -> bool:
+    counts = np.bincount(sample.given, sample.weights)
     by_chance = xlogy(counts, counts / counts.sum()).sum()
-    if pool.fitness.sum() > by_chance + min(LUCK, -by_chance / 4) or (partial and counts.sum() - counts.max() < ENOUGH):
-        return pool, True
-    return replace(pool, weights=0 * pool.weights, bias=np.log(counts + 1e-3, dtype=np.float32)), False
+    too_few = partial and counts.sum() - counts.max() < ENOUGH
+    return bool(too_few or pool.fitness.sum() > by_chance + min(LUCK, -by_chance / 4))
+
+
+def _shares(sample: Examples, k: int) -> np.ndarray:
+    counts = np.bincount(sample.given, sample.weights, k) + 1e-3
+    return (counts / counts.sum()).astype(np.float32)
 
 
 def _averaged(
-    accounts: list[Account], plain: np.ndarray, views: Sequence[np.ndarray], examples: Examples
+    accounts: dict[str, Account], plain: np.ndarray, views: Sequence[np.ndarray], examples: Examples
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The prior and the posterior, as means over the `accounts` and no noise.
-
-    A slightly biased coin has the same labels as a surer one under noise. So a change to the prior that only sharpens
-    it, and leaves the class shares alone, waits for more belief than one that shifts them.
-    """
-    belief = min(1.0, sum(account.chance for account in accounts))
-    change = np.zeros_like(plain)
-    posterior = np.float32(1 - belief) * NoiseModel(accounts[0].matrix, 0.0).posterior(plain, examples)
-    for account in accounts:
+    """The prior and the posterior, as means over the `accounts` and no noise."""
+    clean = np.float32(max(0, 1 - sum(account.chance for account in accounts.values())))
+    as_given = np.where(examples.labelled[:, None], examples.given[:, None] == np.arange(plain.shape[1]), plain)
+    prior, posterior = clean * plain, clean * as_given
+    for account in accounts.values():
         pooled = account.pool(views)
-        posterior += np.float32(account.chance) * NoiseModel(account.matrix, 1.0).posterior(pooled, examples)
-        change += np.float32(account.chance) * (pooled - plain)
-    sharpening = 1 - np.square(change.mean(0)).sum() * len(change) / (np.vdot(change, change) + 1e-30)
-    return plain + np.float32(belief ** (CAUTION * max(0, sharpening))) * change, posterior
+        prior += np.float32(account.chance) * pooled
+        posterior += np.float32(account.chance) * NoiseModel(account.pool.matrix, 1.0).posterior(pooled, examples)
+    return prior, posterior
 
 
 def settled(found: Audit, examples: Examples) -> Audit:
@@ -178,18 +175,12 @@ def _items(examples: Examples, annotators: np.ndarray) -> np.ndarray:
 
 
 def _with_disputes(found: Audit, examples: Examples, disputes: Disputes | None, seed: int) -> Audit:
-    """Add the range that the labels alone leave open, and the mistakes of judgement that no floor shows.
-
-    Texts are labelled by people or rules. Other labels may be events, whose disputes are overlap, until a floor under
-    distinct classes shows that somebody errs.
-    """
-    belief = found.noise.belief
-    disputes = disputes or Disputes.of(found.prior, examples, belief, seed)
-    rate_range = disputes.rate_range(_rate(found, examples), belief, examples.labelled.sum())
-    prior, posterior = found.prior, found.posterior
-    fallible = examples.form == "text" or (belief >= SURE and explained(prior.T) >= DISTINCT)
-    if fallible and found.informative and examples.votes is None and examples.annotators is None:
-        prior, posterior = with_guesses(prior, posterior, examples, found.noise)
+    """Add the range that the labels alone leave open, and the mistakes of judgement that no floor shows."""
+    noise, prior, posterior, rate = found.noise, found.prior, found.posterior, _rate(found, examples)
+    disputes = disputes or Disputes.of(prior, examples, seed)
+    rate_range = disputes.rate_range(rate, noise.belief, examples.labelled.sum())
+    if found.informative and examples.votes is None and examples.annotators is None:
+        prior, posterior = with_guesses(prior, posterior, examples, noise, rate)
     return replace(found, prior=prior, posterior=posterior, rate_range=rate_range, disputes=disputes)
 
 

@@ -15,7 +15,7 @@ from scipy.special import expit, log_softmax, logit, softmax
 
 from robustgen.core.examples import Examples
 from robustgen.core.model import chunks
-from robustgen.noise.model import even_matrix
+from robustgen.noise.floors import even_matrix
 
 FLOOR = 0.02  # Added to a prediction, over all classes, before its logarithm is taken.
 # Prior standard deviations, in logits: of the weight of a clue, of the trust in any label, and of the lean of all

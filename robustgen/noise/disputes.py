@@ -12,12 +12,13 @@ import pandas as pd
 import torch
 
 from robustgen.core.examples import Examples
+from robustgen.noise.evidence import explained
 from robustgen.noise.model import NoiseModel
 
 ROWS = 4000  # From more, the range would be narrower than its assumptions warrant.
 LANDMARKS = 500  # Rows from which depth is measured.
 DEEP = 0.5  # The share of each class's region that counts as its inside.
-SURE, HINTED = 0.6, 0.1  # With less belief in noise, the range begins at zero; and ends at the disputed share.
+LIKELY, SURE = 0.6, 0.9  # From these beliefs in noise on, the range excludes zero; and labellers are known to err.
 Z = 1.645  # Standard errors on either side of a 90% range.
 EVEN_ODDS = 0.5  # Where nothing says whether the model or the labeller errs, this choice loses least at worst.
 
@@ -36,7 +37,7 @@ class Disputes:
     most: float
 
     @classmethod
-    def of(cls, prior: np.ndarray, examples: Examples, belief: float, seed: int) -> Self:
+    def of(cls, prior: np.ndarray, examples: Examples, seed: int) -> Self:
         """Noise in a table's labels is taken to be no rarer deep inside a class than at its border, where overlap is.
 
         A label of other content is somebody's judgement, and at worst a guess among the likely classes.
@@ -46,7 +47,7 @@ class Disputes:
         if examples.form != "table":
             unlikely = (1 - prior[np.arange(len(prior)), examples.given]) * ~examples.trusted
             most = max(everywhere, float(np.average(unlikely, weights=weights)))
-        elif belief >= HINTED and examples.rows.shape[1]:
+        elif examples.rows.shape[1]:
             rows = examples.some(ROWS, seed)
             rows = rows[_deep(examples.rows[torch.from_numpy(rows)], prior[rows].argmax(1))]
             most = min(everywhere, float(np.average(disputed[rows], weights=weights[rows])))
@@ -55,8 +56,8 @@ class Disputes:
     def rate_range(self, rate: float, belief: float, n: int) -> tuple[float, float]:
         """The 90% range of the share of `n` labels that are wrong, of which a floor shows `rate`."""
         n, most = min(n, ROWS), max(rate, self.most)
-        low = rate - 2 * margin(max(rate, self.everywhere), n)  # The floor is read off about a quarter of the rows.
-        return max(0.0, low) * (belief >= SURE), min(1.0, most + margin(most, DEEP * n))
+        low = rate - margin(max(rate, self.everywhere), n)
+        return max(0.0, low) * (belief >= LIKELY), min(1.0, most + margin(most, n))
 
 
 def margin(share: float, n: float) -> float:
@@ -65,20 +66,26 @@ def margin(share: float, n: float) -> float:
 
 
 def with_guesses(
-    prior: np.ndarray, posterior: np.ndarray, examples: Examples, noise: NoiseModel
+    prior: np.ndarray, posterior: np.ndarray, examples: Examples, noise: NoiseModel, rate: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Both, allowing for labellers who also err on ambiguous rows or follow a rule, which leaves no floor.
 
-    So many labels are taken for guesses, which go astray as the `noise` does, that the disputed are at even odds.
-    Outside tables, the views will have learned other such mistakes, so the prior is hedged by the doubt that is added.
+    Texts are labelled by people or rules. Other labels may be events, whose disputes are overlap, until a floor shows
+    that somebody errs; and then the more distinct the classes, the fewer disputes are overlap. So many labels are taken
+    for guesses, which go astray as the `noise` does, that this share of the disputed is wrong. In a table, the doubt
+    added to them is at most the `rate` that the floor shows. Elsewhere the views will have learned other such mistakes,
+    so the prior is hedged by that doubt.
     """
+    if examples.form != "text" and noise.belief < SURE:
+        return prior, posterior
+    wrong = EVEN_ODDS if examples.form == "text" else min(EVEN_ODDS, explained(prior.T))
     k, rows = prior.shape[1], np.flatnonzero(_disputed(prior, examples))
     astray = noise.matrix * (1 - np.eye(k, dtype=np.float32)) + np.float32(1e-9)
     pattern = 1 + noise.belief * (astray * (k * (k - 1) / astray.sum()) + np.eye(k, dtype=np.float32) - 1)
     guesses = NoiseModel(pattern, 1.0).posterior(prior, examples)
     weights = examples.weights[rows] / (examples.weights @ examples.labelled)
     kept, if_guessed = (weights @ each[rows, examples.given[rows]] for each in (posterior, guesses))
-    doubt = np.float32(max(0, kept - (1 - EVEN_ODDS) * weights.sum()))
+    doubt = np.float32(np.clip(kept - (1 - wrong) * weights.sum(), 0, rate if examples.form == "table" else 1))
     share = np.float32(min(1, doubt / max(kept - if_guessed, 1e-9)))
     return prior + doubt * (examples.form != "table") * (1 / k - prior), posterior + share * (guesses - posterior)
 

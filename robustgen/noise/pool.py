@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 from scipy.optimize import minimize
 
+from robustgen.core.examples import Examples
+
 SPAN = 4.0  # Probabilities times this are about as wide as logits.
 DOUBT = 0.02  # No view is believed when it gives the wrong classes less than this in all.
 FIRMNESS = 1.0  # The prior precision of each weight and bias.
@@ -14,7 +16,7 @@ MAX_STEPS = 30
 BLOCK = 60_000  # Rows times classes that stay in the processor's cache.
 
 
-def _clues(views: Sequence[np.ndarray], matrix: np.ndarray | None) -> np.ndarray:
+def _clues(views: Sequence[np.ndarray], matrix: np.ndarray) -> np.ndarray:
     """What the pool weighs, shaped ``(n_clues, n_classes, n)``: with classes first, a softmax is quick.
 
     A view's logarithm suits right labels. Noise puts a floor under that, and then the probability itself says more, as
@@ -24,11 +26,10 @@ def _clues(views: Sequence[np.ndarray], matrix: np.ndarray | None) -> np.ndarray
     """
     chances = np.array([view.T for view in views], np.float32, order="C")
     mean, least = chances.mean(0, keepdims=True), np.float32(DOUBT / chances.shape[1])
-    found = [np.log(chances.clip(0) + least), SPAN * chances]
-    if matrix is not None:
-        found.append(np.log((mean - matrix.min(0)[:, None]).clip(0) + least))
-        if len(matrix) > 2:  # Two classes cannot be mixed up that way.
-            found.append(SPAN * (2 * matrix @ mean - np.square(matrix).sum(1, keepdims=True)))
+    above = (mean - matrix.min(0)[:, None]).clip(0)
+    found = [np.log(chances.clip(0) + least), SPAN * chances, np.log(above + least)]
+    if len(matrix) > 2:  # Two classes cannot be mixed up that way.
+        found.append(SPAN * (2 * matrix @ mean - np.square(matrix).sum(1, keepdims=True)))
     return np.concatenate(found)
 
 
@@ -46,7 +47,7 @@ class Pool:
 
     weights: np.ndarray
     bias: np.ndarray
-    matrix: np.ndarray | None
+    matrix: np.ndarray
     fitness: np.ndarray
 
     def __call__(self, views: Sequence[np.ndarray]) -> np.ndarray:
@@ -58,15 +59,10 @@ class Pool:
 
     @classmethod
     def fit(
-        cls,
-        views: Sequence[np.ndarray],
-        likelihood: np.ndarray,
-        weights: np.ndarray,
-        matrix: np.ndarray | None = None,
-        start: Self | None = None,
+        cls, views: Sequence[np.ndarray], examples: Examples, matrix: np.ndarray, start: Self | None = None
     ) -> Self:
-        """The pool that best explains labels with this `likelihood` under each true class, whose noise is `matrix`."""
-        clues, likelihood = _clues(views, matrix), np.ascontiguousarray(likelihood.T)
+        """The pool that best explains the labels of `examples`, if their noise is ``matrix[true, given]``."""
+        clues, likelihood, weights = _clues(views, matrix), matrix.take(examples.given, 1), examples.weights
         (n_clues, k, n), n_views = clues.shape, len(views)
         clues -= clues.mean(1, keepdims=True)
         centres = clues.mean(2)
@@ -85,7 +81,7 @@ class Pool:
 
         bounds = [(0, None)] * n_clues + [(None, None)] * k
         options = {"maxiter": MAX_STEPS, "ftol": 1e-6}
-        mix, bias = (usual, 0.0) if start is None else (np.r_[start.weights, 0, 0][:n_clues], start.bias)
+        mix, bias = (usual, 0.0) if start is None else (start.weights, start.bias)
         found = minimize(loss, np.r_[mix, bias + mix @ centres], jac=True, bounds=bounds, options=options)
         mix, bias = np.split(found.x.astype(np.float32), [n_clues])
         evidence = (_softmax(np.tensordot(mix, clues, 1) + bias[:, None]) * likelihood).sum(0)

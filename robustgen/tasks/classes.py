@@ -17,7 +17,8 @@ from robustgen.core.examples import Examples
 from robustgen.core.stored import storable
 from robustgen.games.robust import cross_entropy
 from robustgen.noise.audit import Audit, audit, settled
-from robustgen.noise.model import NoiseModel, even_matrix
+from robustgen.noise.floors import even_matrix
+from robustgen.noise.model import NoiseModel
 from robustgen.noise.votes import consensus
 from robustgen.tasks.arguments import examples_of, weights_of
 from robustgen.tasks.base import Task, Verdict

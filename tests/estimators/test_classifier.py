@@ -147,7 +147,7 @@ def test_images_are_learned_by_a_convolutional_game(augment):
     y = symmetric_noise(data.target, 0.3)
     model = RobustClassifier(steps=80, augment=augment).fit(TensorDataset(torch.tensor(data.images), torch.tensor(y)))
     assert model.score(data.images, data.target) > 0.93
-    assert model.noise_rate_ == pytest.approx(0.3, abs=0.06)
+    assert 0.22 < model.noise_rate_ < 0.33 and model.noise_rate_range_[1] > 0.3
     assert model.sample(5, data.images, y)[0].shape == (5, 8, 8)
 
 

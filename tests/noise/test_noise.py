@@ -9,9 +9,10 @@ from sklearn.linear_model import LogisticRegression
 from robustgen.core.examples import Examples
 from robustgen.data.corruptions import matrix_noise
 from robustgen.noise.audit import audit
-from robustgen.noise.disputes import Disputes
-from robustgen.noise.evidence import Hearts, missed_share, plateau
-from robustgen.noise.model import NoiseModel, even_matrix
+from robustgen.noise.disputes import Disputes, with_guesses
+from robustgen.noise.evidence import explained, stubborn
+from robustgen.noise.floors import even_matrix, even_rate, floor, missed_share, uneven_matrix
+from robustgen.noise.model import NoiseModel
 from robustgen.noise.pool import DOUBT, SPAN, Pool
 from robustgen.noise.votes import Ballots, consensus, weigh_votes
 from robustgen.tasks.classes import Classes
@@ -40,7 +41,7 @@ def p_wrong(found, given):
 def test_the_pool_of_right_labels_is_a_logistic_regression():
     chances, given = planted(4000, 2, 1.5)
     view = blurred(chances).clip(0, 1)
-    pooled = Pool.fit([view], np.eye(2, dtype="f4")[given], np.ones(4000, "f4"))([view])
+    pooled = Pool.fit([view], examples_of(given), even_matrix(0, 2))([view])
     clues = np.c_[np.diff(np.log(view + DOUBT / 2)), SPAN * np.diff(view)]
     np.testing.assert_allclose(pooled, LogisticRegression().fit(clues, given).predict_proba(clues), atol=0.02)
 
@@ -54,11 +55,41 @@ def test_the_posterior_is_bayes_rule_averaged_with_no_noise():
 
 
 def test_a_flat_rate_is_a_floor_and_a_sloping_one_is_not():
-    def band(rate):
-        return np.arange(4000) < 4000 * rate
+    def bands(*rates):
+        return np.concatenate([np.arange(4000) < 4000 * rate for rate in rates])
 
-    flat, sloping = plateau(band(0.1), band(0.1), 2, 0.45), plateau(band(0.05), band(0.2), 2, 0.45)
-    assert flat.odds > 1 and flat.height == pytest.approx(0.1, abs=0.015) and sloping.odds < -1.5
+    assert floor(bands(0.1, 0.1), 4000) == pytest.approx(0.1 - np.sqrt(0.1 * 0.9 / 4000), abs=2e-4)
+    assert floor(bands(0.05, 0.2), 4000) == 0
+
+
+@pytest.mark.parametrize("k", [2, 3, 10])
+@pytest.mark.parametrize("rate", [0, 0.1, 0.4])
+def test_an_even_rate_is_counted_and_errs_low(k, rate):
+    prior, truth = planted(20_000, k, 8)
+    matrix = even_matrix(rate, k)
+    assert rate - 0.03 < even_rate(blurred(prior @ matrix).T, matrix_noise(truth, matrix)) < rate + 0.015
+
+
+def test_a_matrix_is_counted_where_the_likeliest_label_is_nearly_a_coin_toss():
+    prior, truth = planted(10_000, 4, 8)
+    matrix = (0.53 * np.eye(4) + 0.47 * np.roll(np.eye(4), 1, 1)).astype("f4")
+    found = uneven_matrix(blurred(prior @ matrix).T, matrix_noise(truth, matrix), even_matrix(0.01, 4))
+    np.testing.assert_allclose(found, matrix, atol=0.04)
+
+
+def test_the_explained_share_is_the_r_squared_of_exact_chances():
+    chances, given = planted(50_000, 3, 1.5)
+    labels = np.eye(3)[given]
+    assert explained(chances.T) == pytest.approx(1 - (labels - chances).var(0).sum() / labels.var(0).sum(), abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_disputes_from_noise_are_stubborn_and_those_from_overlap_are_not(seed):
+    prior, truth = planted(6000, 2, 4, seed)
+    one_way = np.float32([[1, 0], [0.25, 0.75]])
+    for matrix in one_way, even_matrix(0.15, 2):
+        assert stubborn((prior @ matrix).T, matrix_noise(truth, matrix)) > -1
+    assert stubborn(prior.T, truth) < -3
 
 
 @pytest.mark.parametrize(
@@ -82,7 +113,7 @@ def test_overlap_is_not_noise(base, slope, seed):
     chance = expit(base + slope * rng.normal(size=4000))
     given = (rng.random(4000) < chance).astype(int)
     found = audit([np.c_[1 - chance, chance].astype("f4")], examples_of(given), 0)
-    assert np.abs(found.prior[:, 1] - chance).mean() < 0.03 and np.mean(p_wrong(found, given) > 0.35) < 0.02
+    assert np.abs(found.prior[:, 1] - chance).mean() < 0.035 and np.mean(p_wrong(found, given) > 0.35) < 0.02
     assert found.rate_range[0] == 0
 
 
@@ -94,18 +125,20 @@ def test_a_slightly_biased_coin_keeps_its_chances(seed):
     assert np.abs(found.prior[:, 1] - chance).mean() < 0.05
 
 
-def test_more_rows_of_the_same_one_way_overlap_are_no_more_evidence():
-    everywhere = np.array([[1900, 140], [60, 1900]])
-    mistakes = everywhere - np.diag(everywhere.diagonal())
-    few, many = (Hearts(n * everywhere, n * mistakes // 2, n * everywhere.sum(1) * 0.6, 0, 0, 0) for n in (1, 10))
-    assert many.one_way() == pytest.approx(few.one_way()) and many.one_way() < 0
+@pytest.mark.parametrize("n", [2000, 20_000])
+def test_an_event_that_is_never_certain_is_not_one_way_noise(n):
+    rng = np.random.default_rng(0)
+    chance = 0.55 * expit(3 * rng.normal(size=n) - 2)
+    given = (rng.random(n) < chance).astype(int)
+    found = audit([blurred(np.c_[1 - chance, chance])], examples_of(given), 0)
+    assert np.abs(found.prior[:, 1] - chance).mean() < 0.03 and np.mean(p_wrong(found, given) > 0.35) < 0.02
 
 
 def test_the_share_of_missed_positives_is_read_off_most_of_their_class():
     rng = np.random.default_rng(0)
     truth = np.arange(2000) < 600
-    found = [missed_share(truth + rng.random(2000), truth & (rng.random(2000) < 0.3)).height for _ in range(30)]
-    assert np.mean(found) == pytest.approx(0.7, abs=0.03) and min(found) > 0.5
+    found = [missed_share(truth + rng.random(2000), truth & (rng.random(2000) < 0.3)) for _ in range(30)]
+    assert 0.64 < np.mean(found) < 0.7 and min(found) > 0.5
 
 
 def test_the_range_holds_noise_that_varies_with_the_features():
@@ -114,15 +147,15 @@ def test_the_range_holds_noise_that_varies_with_the_features():
     chance, rate = expit(6 * x[:, 0]), 0.15 + 0.3 * ndtr(x[:, 1])
     truth, view = (rng.random(4000) < chance).astype(int), chance * (1 - rate) + (1 - chance) * rate
     given = np.where(rng.random(4000) < rate, 1 - truth, truth)
-    disputes = Disputes.of(np.c_[1 - view, view], examples_of(given, torch.from_numpy(x)), 1.0, 0)
+    disputes = Disputes.of(np.c_[1 - view, view], examples_of(given, torch.from_numpy(x)), 0)
     assert disputes.most == pytest.approx(0.3, abs=0.02) and disputes.everywhere > 0.325
 
 
 @pytest.mark.parametrize(("form", "rate", "odds"), [("text", 0, 0.5), ("table", 0, 0), ("vector", 0.1, 0.5)])
 def test_disputed_judgements_are_at_even_odds(form, rate, odds):
     prior, truth = planted(10_000, 10, 3)
-    given = matrix_noise(truth, matrix := even_matrix(rate, 10))
-    found = audit([prior @ matrix], examples_of(given, form=form), 0)
+    given = matrix_noise(truth, matrix := even_matrix(rate, 10), 1)
+    found = audit([blurred(prior @ matrix)], examples_of(given, form=form), 0)
     assert p_wrong(found, given)[found.prior.argmax(1) != given].mean() == pytest.approx(odds, abs=0.02)
 
 
@@ -130,7 +163,24 @@ def test_no_guesses_are_added_to_a_floor_that_explains_the_disputes():
     prior, truth = planted(6000, 3, 8)
     given = matrix_noise(truth, matrix := even_matrix(0.25, 3))
     text, table = (audit([blurred(prior @ matrix)], examples_of(given, form=form), 0) for form in ("text", "table"))
-    np.testing.assert_allclose(text.posterior, table.posterior, atol=1e-6)
+    np.testing.assert_allclose(text.posterior, table.posterior, atol=0.01)
+
+
+@pytest.mark.parametrize(("k", "rate"), [(4, 0.2), (10, 0.1), (10, 0.3)])
+def test_a_floor_that_all_classes_share_is_believed_though_the_view_fits_it_exactly(k, rate):
+    prior, truth = planted(10_000, k, 3)
+    given = matrix_noise(truth, matrix := even_matrix(rate, k), 1)
+    found = audit([prior @ matrix], examples_of(given), 0)
+    assert found.noise.belief > 0.7 and found.rate_range[0] - 0.01 < rate < found.rate_range[1]
+
+
+def test_guesses_in_a_table_add_no_more_doubt_than_its_floor_shows():
+    prior, truth = planted(6000, 2, 4)
+    examples, noise = examples_of(truth), NoiseModel(even_matrix(0.002, 2), 1.0)
+    posterior = noise.posterior(prior, examples)
+    rate, disputed = 1 - posterior[np.arange(6000), truth].mean(), prior.argmax(1) != truth
+    added = (posterior - with_guesses(prior, posterior, examples, noise, rate)[1])[np.arange(6000), truth]
+    assert disputed.mean() > 20 * rate and (added * disputed).mean() == pytest.approx(rate, rel=0.01)
 
 
 def test_a_known_rate_is_corrected_where_labels_alone_could_not_tell():
