@@ -18,6 +18,7 @@ from robustgen.noise.votes import Ballots, weigh_votes
 FIT_CELLS, FIT_ROWS = 80_000, (1000, 20_000)  # Rows times classes from which the noise is fitted, within these rows.
 LUCK = 10.0  # Nats that the pool may gain on labels that nothing predicts.
 COST_OF_A_CELL = 0.7  # Nats that a matrix gains by chance for each of its free numbers.
+LIKELY = 0.5  # The range starts below the median of the accounts' rates, which themselves err low.
 ENOUGH = 100  # With fewer rows outside its commonest class, a sample cannot show that a larger set is unpredictable.
 
 
@@ -178,10 +179,17 @@ def _with_disputes(found: Audit, examples: Examples, disputes: Disputes | None, 
     """Add the range that the labels alone leave open, and the mistakes of judgement that no floor shows."""
     noise, prior, posterior, rate = found.noise, found.prior, found.posterior, _rate(found, examples)
     disputes = disputes or Disputes.of(prior, examples, seed)
-    rate_range = disputes.rate_range(rate, noise.belief, examples.labelled.sum())
+    rate_range = disputes.rate_range(rate, _likely_rate(found), examples.labelled.sum())
     if found.informative and examples.votes is None and examples.annotators is None:
         prior, posterior = with_guesses(prior, posterior, examples, noise, rate)
     return replace(found, prior=prior, posterior=posterior, rate_range=rate_range, disputes=disputes)
+
+
+def _likely_rate(found: Audit) -> float:
+    """The largest share of wrong labels that the accounts reach with the chance `LIKELY`."""
+    shares = found.prior.mean(0)
+    rates = [(float(1 - shares @ each.pool.matrix.diagonal()), each.chance) for each in found.accounts.values()]
+    return max((rate for rate, _ in rates if sum(p for other, p in rates if other >= rate) >= LIKELY), default=0.0)
 
 
 def _range_if_known(found: Audit, examples: Examples) -> tuple[float, float]:

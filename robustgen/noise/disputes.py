@@ -18,7 +18,7 @@ from robustgen.noise.model import NoiseModel
 ROWS = 4000  # From more, the range would be narrower than its assumptions warrant.
 LANDMARKS = 500  # Rows from which depth is measured.
 DEEP = 0.5  # The share of each class's region that counts as its inside.
-LIKELY, SURE = 0.6, 0.9  # From these beliefs in noise on, the range excludes zero; and labellers are known to err.
+SURE = 0.9  # From this belief in noise on, labellers are known to err.
 Z = 1.645  # Standard errors on either side of a 90% range.
 EVEN_ODDS = 0.5  # Where nothing says whether the model or the labeller errs, this choice loses least at worst.
 
@@ -53,11 +53,11 @@ class Disputes:
             most = min(everywhere, float(np.average(disputed[rows], weights=weights[rows])))
         return cls(everywhere, most)
 
-    def rate_range(self, rate: float, belief: float, n: int) -> tuple[float, float]:
-        """The 90% range of the share of `n` labels that are wrong, of which a floor shows `rate`."""
+    def rate_range(self, rate: float, likely: float, n: int) -> tuple[float, float]:
+        """The 90% range of the wrong share of `n` labels, of which floors show `rate`, and at least `likely`."""
         n, most = min(n, ROWS), max(rate, self.most)
-        low = rate - margin(max(rate, self.everywhere), n)
-        return max(0.0, low) * (belief >= LIKELY), min(1.0, most + margin(most, n))
+        low = min(rate, likely) - margin(max(rate, self.everywhere), n)
+        return max(0.0, low), min(1.0, most + margin(most, n))
 
 
 def margin(share: float, n: float) -> float:

@@ -42,8 +42,8 @@ class Signs(NamedTuple):
 
 
 WEIGHTS = {
-    "even": Signs(-0.55, gain=0.8, shared=30, random=-1.5),
-    "uneven": Signs(-2.7, judged=1, stubborn=2, distinct=8.2, rate=-4.3, random=-7.2),
+    "even": Signs(-0.3, gain=0.85, shared=25, random=-2.3),
+    "uneven": Signs(-3.8, judged=1, stubborn=2.4, distinct=10.5, rate=-6, random=-6),
     "missed": Signs(-4.5, distinct=12, rate=13),
 }
 

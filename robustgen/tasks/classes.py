@@ -140,9 +140,12 @@ class Classes(Task):
         truth = torch.from_numpy(verdict.posterior[::every].T)
         seen, unseen = (truth.gather(0, each.argmax(0, keepdim=True))[0] @ weights for each in (logits, prior))
         # C is surer of the rows that it has seen than it will be of new ones, by about its lead over the pool on them.
-        sureness = (sureness + sureness**2 * (seen - unseen).clamp_min(0)).clamp_max(1 - 1 / len(examples))
+        # That lead is chance to the extent that the features leave the labels open.
+        least = shares.square().sum()
+        lead = (sureness - least) / (1 - least + 1e-9) * (seen - unseen).clamp_min(0)
+        sureness = (sureness + sureness * lead).clamp_max(1 - 1 / len(examples))
         centre = logits @ weights
-        logits, scale, shift, least = logits - centre[:, None], 1.0, centre.clone(), shares.square().sum()
+        logits, scale, shift = logits - centre[:, None], 1.0, centre.clone()
         for _ in range(CALIBRATION_STEPS):
             chances = (scale * logits + shift[:, None]).softmax(0)
             mean = chances @ weights + 1e-9
