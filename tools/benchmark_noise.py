@@ -221,7 +221,7 @@ def with_scaled(source, name, factor):
         if isinstance(value, tuple):
             return tuple(map(scaled, value))
         new = value * factor if value >= 1 else min(value * factor, (1 + value) / 2)
-        return max(1, round(new)) if name == "ROWS" else new
+        return max(1, round(new)) if name in ("ROWS", "EM_STEPS") else new
 
     def rewritten(line):
         values = {}

@@ -12,7 +12,7 @@ from scipy.special import expit
 from robustgen.noise.floors import INNER, regions, tally
 
 SUREST = 0.1  # The share of the rows in which overlap should have faded.
-FEW = 0.03  # A smaller share of stubborn disputes says no more against noise.
+FEW = 0.01  # A smaller share of stubborn disputes says no more against noise.
 TRUSTED = 3.0  # Nats. A larger gain may as well come from a form that happens to fit, so it counts less.
 
 
@@ -42,8 +42,8 @@ class Signs(NamedTuple):
 
 
 WEIGHTS = {
-    "even": Signs(-0.3, gain=0.85, shared=25, random=-2.3),
-    "uneven": Signs(-3.8, judged=1, stubborn=2.4, distinct=10.5, rate=-6, random=-6),
+    "even": Signs(-0.2, gain=0.85, shared=23, random=-2.5),
+    "uneven": Signs(-2.55, judged=1, stubborn=2.65, distinct=9.1, rate=-6.4, random=-7),
     "missed": Signs(-4.5, distinct=12, rate=13),
 }
 
@@ -64,14 +64,14 @@ def explained(predicted: np.ndarray) -> float:
 
 
 def stubborn(predicted: np.ndarray, given: np.ndarray) -> float:
-    """The logarithm of the share of disputed labels that neither fade among the surest rows nor flow back."""
+    """The logarithm of the share of the disputes that last among the surest rows, or run one way inside a class."""
     k, (region, lead, inner) = len(predicted), regions(predicted)
     disputed = region != given
     surest = disputed[np.argsort(-lead)[: round(SUREST * len(given))]]
     lasting = surest.sum() / (len(surest) * disputed.mean() + 1)
 
-    sizes = np.bincount(region, minlength=k)
-    forth, whole = (tally(region[rows], given[rows], k) for rows in (disputed & inner, disputed))
-    back = INNER * whole.T * sizes[:, None] / np.minimum.outer(sizes, sizes).clip(1)  # Overlap fills a small class too.
-    one_way = (forth - back - np.sqrt(forth + INNER * back)).clip(0).sum() / (forth.sum() + 1)
+    sizes, deep = np.bincount(region, minlength=k), disputed & inner
+    forth = tally(region[deep], given[deep], k)
+    back = forth.T * sizes[:, None] / np.minimum.outer(sizes, sizes).clip(1)  # Overlap fills a small class too.
+    one_way = (forth - back - np.sqrt(forth + back)).clip(0).sum() / (INNER * disputed.sum() + 1)
     return float(np.log(lasting + one_way + FEW))

@@ -38,7 +38,7 @@ def missed_share(predicted: np.ndarray, named: np.ndarray) -> float:
     """The share of a class that goes under other labels, from the `predicted` chance that a row is `named` as it."""
     ranked, n = named[np.argsort(-predicted)], named.sum()
     size = n / max(ranked[:n].mean(), n / len(named))  # Of the whole class, if its likeliest rows are all of it.
-    return max(LEAST, floor(~ranked, BAND * size))
+    return max(LEAST, floor(~ranked, INNER * size))
 
 
 def regions(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

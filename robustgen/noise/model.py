@@ -11,6 +11,8 @@ from robustgen.noise import evidence, floors
 from robustgen.noise.evidence import Signs
 from robustgen.noise.pool import Pool
 
+EM_STEPS = 4  # Run to its end, EM would take overlap for noise as well.
+
 
 @storable("label-noise", "matrix belief")
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,8 @@ def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> dic
     """The accounts of labelled `examples` that rival `plain`, which has no noise. Each gets of what chance is left."""
     accounts, left = {}, 1.0
     for kind, (pool, signs) in candidates(views, examples, plain).items():
+        if kind == "uneven" and examples.form != "table":
+            pool = _with_borders(pool, views, examples)
         accounts[kind] = Account(pool, left * evidence.chance_of(kind, signs))
         left -= accounts[kind].chance
     return accounts
@@ -78,6 +82,17 @@ def candidates(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> 
     random = (rate / (1 - 1 / n_doubted)) ** 2
     even, uneven = weighed(matrix, plain, random), floors.uneven_matrix(predicted, given, matrix)
     return {"uneven": weighed(uneven, even[0], random, evidence.stubborn(predicted, given)), "even": even}
+
+
+def _with_borders(pool: Pool, views: Sequence[np.ndarray], examples: Examples) -> Pool:
+    """`pool` after steps of EM on its matrix, since people err more at the borders of a class than inside it."""
+    named = (examples.given[:, None] == np.arange(len(pool.matrix))) * (examples.weights * ~examples.trusted)[:, None]
+    for _ in range(EM_STEPS):
+        flows = (
+            NoiseModel(pool.matrix, 1.0).posterior(pool(views), examples).T @ named + floors.PRIOR_ROWS * pool.matrix
+        )
+        pool = Pool.fit(views, examples, (flows / flows.sum(1, keepdims=True)).astype(np.float32), pool)
+    return pool
 
 
 def _missed(predicted: np.ndarray, given: np.ndarray, doubted: np.ndarray) -> np.ndarray:

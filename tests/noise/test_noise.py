@@ -141,6 +141,17 @@ def test_the_share_of_missed_positives_is_read_off_most_of_their_class():
     assert 0.64 < np.mean(found) < 0.7 and min(found) > 0.5
 
 
+def test_mistakes_at_the_borders_count_where_labels_are_judgements():
+    prior, truth = planted(8000, 3, 4)
+    slips = np.random.default_rng(1).random(8000) < 0.15 + 0.6 * (1 - prior.max(1))
+    given = np.where(slips, (truth + 1) % 3, truth)
+    rates = (0.15 + 0.6 * (1 - prior.max(1)))[:, None]
+    view = blurred((1 - rates) * prior + rates * np.roll(prior, 1, 1))
+    table, vector = (audit([view], examples_of(given, form=form), 0).accounts["uneven"] for form in ("table", "vector"))
+    counted, refined = (1 - each.pool.matrix.diagonal().mean() for each in (table, vector))
+    assert abs(refined - slips.mean()) < abs(counted - slips.mean())
+
+
 def test_the_range_holds_noise_that_varies_with_the_features():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(4000, 3)).astype("f4")
