@@ -85,7 +85,7 @@ def candidates(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> 
 
 
 def _with_borders(pool: Pool, views: Sequence[np.ndarray], examples: Examples) -> Pool:
-    """`pool` after steps of EM on its matrix, since people err more at the borders of a class than inside it."""
+    """`pool` after steps of EM on its matrix, since people confuse other classes at the borders than inside."""
     named = (examples.given[:, None] == np.arange(len(pool.matrix))) * (examples.weights * ~examples.trusted)[:, None]
     for _ in range(EM_STEPS):
         flows = (

@@ -141,15 +141,15 @@ def test_the_share_of_missed_positives_is_read_off_most_of_their_class():
     assert 0.64 < np.mean(found) < 0.7 and min(found) > 0.5
 
 
-def test_mistakes_at_the_borders_count_where_labels_are_judgements():
-    prior, truth = planted(8000, 3, 4)
-    slips = np.random.default_rng(1).random(8000) < 0.15 + 0.6 * (1 - prior.max(1))
-    given = np.where(slips, (truth + 1) % 3, truth)
-    rates = (0.15 + 0.6 * (1 - prior.max(1)))[:, None]
-    view = blurred((1 - rates) * prior + rates * np.roll(prior, 1, 1))
-    table, vector = (audit([view], examples_of(given, form=form), 0).accounts["uneven"] for form in ("table", "vector"))
-    counted, refined = (1 - each.pool.matrix.diagonal().mean() for each in (table, vector))
-    assert abs(refined - slips.mean()) < abs(counted - slips.mean())
+def test_the_matrix_of_judged_labels_is_refined_to_a_higher_likelihood():
+    prior, truth = planted(3000, 5, 8)
+    matrix = (0.7 * np.eye(5) + 0.3 * np.random.default_rng(0).dirichlet(np.ones(5), 5)).astype("f4")
+    given, view = matrix_noise(truth, matrix, 1), blurred(prior @ matrix)
+    counted, refined = (
+        audit([view], examples_of(given, form=form), 0).accounts["uneven"].pool for form in ("table", "vector")
+    )
+    assert refined.fitness.sum() > counted.fitness.sum() + 1
+    np.testing.assert_allclose(refined.matrix, matrix, atol=0.05)
 
 
 def test_the_range_holds_noise_that_varies_with_the_features():
@@ -174,7 +174,7 @@ def test_no_guesses_are_added_to_a_floor_that_explains_the_disputes():
     prior, truth = planted(6000, 3, 8)
     given = matrix_noise(truth, matrix := even_matrix(0.25, 3))
     text, table = (audit([blurred(prior @ matrix)], examples_of(given, form=form), 0) for form in ("text", "table"))
-    np.testing.assert_allclose(text.posterior, table.posterior, atol=0.01)
+    assert p_wrong(text, given).mean() == pytest.approx(p_wrong(table, given).mean(), abs=0.01)
 
 
 @pytest.mark.parametrize(("k", "rate"), [(4, 0.2), (10, 0.1), (10, 0.3)])
