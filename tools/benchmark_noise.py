@@ -17,6 +17,7 @@ import time
 import warnings
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -91,7 +92,7 @@ def tables(arguments):
         "unpicked": public_tables.unpicked(arguments.seed + 1),  # The evidence was weighed with seed 0.
     }
     for kind in arguments.kinds:
-        for name, X, y in sources[kind]:
+        for name, X, y in islice(sources[kind], 0, None, arguments.every):
             yield kind, name, *public_tables.split(X, y, arguments.seed)
 
 
@@ -142,7 +143,9 @@ def compare(arguments):
         "cleanlab with a random forest": lambda: CleanLearning(forest, seed=0, find_label_issues_kwargs={"n_jobs": 1}),
         "robustgen": RobustClassifier,
     }
-    results = play(contenders, arguments)
+    results = play(
+        {name: make for name, make in contenders.items() if name.startswith(tuple(arguments.only))}, arguments
+    )
     print(results.pivot_table("error", "table", ["labels", "model"], sort=False).round(1).to_string())
     if arguments.picture:
         spoiled = results.query("kind == 'distinct' and labels == 'spoiled'")
@@ -262,6 +265,7 @@ if __name__ == "__main__":
     parser.add_argument("--kinds", nargs="+", choices=RATES, default=["distinct", "uncertain"])
     parser.add_argument("--noises", nargs="+", choices=NOISES, default=list(NOISES))
     parser.add_argument("--only", nargs="+", default=[""], help="the first letters of the lines to run")
+    parser.add_argument("--every", type=int, default=1, help="take only every so many tables")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--picture", type=Path)
     arguments = parser.parse_args()

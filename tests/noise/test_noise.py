@@ -149,7 +149,7 @@ def test_the_matrix_of_judged_labels_is_refined_to_a_higher_likelihood():
         audit([view], examples_of(given, form=form), 0).accounts["uneven"].pool for form in ("table", "vector")
     )
     assert refined.fitness.sum() > counted.fitness.sum() + 1
-    np.testing.assert_allclose(refined.matrix, matrix, atol=0.05)
+    assert np.abs(refined.matrix - matrix).mean() < 0.025
 
 
 def test_the_range_holds_noise_that_varies_with_the_features():
