@@ -66,6 +66,7 @@ ABLATION = {
 NOISE_MODEL = (floors, evidence, pool, model, disputes, audit)
 # These only save time.
 BUDGETS = {"BLOCK", "FIT_CELLS", "FIT_ROWS", "LANDMARKS", "MAX_STEPS", "SORTING"}
+ELSEWHERE = {"WEIGHTS", "EM_STEPS", "COST_OF_A_CELL"}  # Weighed by another tool, or not used on these tables.
 
 
 class CatBoost(ClassifierMixin, BaseEstimator):
@@ -210,7 +211,7 @@ def constants(arguments):
     usual = np.array(list(scores()))
     print(f"{'':18}", *(f"{each:>8}" for each in ("rate", "flagged", "range", "AP", "log loss", "signal")))
     for name in dict.fromkeys(name for module in NOISE_MODEL for name in vars(module) if re.match("[A-Z_]+$", name)):
-        if name[0] != "_" and name not in BUDGETS | {"WEIGHTS"} and name.startswith(tuple(arguments.only)):
+        if name[0] != "_" and name not in BUDGETS | ELSEWHERE and name.startswith(tuple(arguments.only)):
             changes = np.max(
                 [np.abs(np.array(list(scores(name, factor))) - usual).max(0) for factor in (0.5, 2, 1e-6)], 0
             )
@@ -224,7 +225,7 @@ def with_scaled(source, name, factor):
         if isinstance(value, tuple):
             return tuple(map(scaled, value))
         new = value * factor if value >= 1 else min(value * factor, (1 + value) / 2)
-        return max(1, round(new)) if name in ("ROWS", "EM_STEPS") else new
+        return max(1, round(new)) if name == "ROWS" else new
 
     def rewritten(line):
         values = {}

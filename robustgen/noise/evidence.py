@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from robustgen.noise.floors import INNER, regions, tally
+from robustgen.noise.floors import INNER, LEAST, regions, tally
 
 SUREST = 0.1  # The share of the rows in which overlap should have faded.
-FEW = 0.01  # A smaller share of stubborn disputes says no more against noise.
 TRUSTED = 3.0  # Nats. A larger gain may as well come from a form that happens to fit, so it counts less.
 
 
@@ -74,4 +73,4 @@ def stubborn(predicted: np.ndarray, given: np.ndarray) -> float:
     forth = tally(region[deep], given[deep], k)
     back = forth.T * sizes[:, None] / np.minimum.outer(sizes, sizes).clip(1)  # Overlap fills a small class too.
     one_way = (forth - back - np.sqrt(forth + back)).clip(0).sum() / (INNER * disputed.sum() + 1)
-    return float(np.log(lasting + one_way + FEW))
+    return float(np.log(lasting + one_way + LEAST))
