@@ -142,14 +142,14 @@ def test_the_share_of_missed_positives_is_read_off_most_of_their_class():
 
 
 def test_the_matrix_of_judged_labels_is_refined_to_a_higher_likelihood():
-    prior, truth = planted(3000, 5, 8)
+    prior, truth = planted(6000, 5, 16)
     matrix = (0.7 * np.eye(5) + 0.3 * np.random.default_rng(0).dirichlet(np.ones(5), 5)).astype("f4")
     given, view = matrix_noise(truth, matrix, 1), blurred(prior @ matrix)
     counted, refined = (
         audit([view], examples_of(given, form=form), 0).accounts["uneven"].pool for form in ("table", "vector")
     )
     assert refined.fitness.sum() > counted.fitness.sum() + 1
-    assert np.abs(refined.matrix - matrix).mean() < 0.025
+    assert np.abs(refined.matrix - matrix).mean() < 0.02
 
 
 def test_the_range_holds_noise_that_varies_with_the_features():
