@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,10 @@ from sklearn.model_selection import train_test_split
 from robustgen.data.corruptions import symmetric_noise
 
 torch.set_num_threads(1)  # The networks here are small, and the test processes share the cores.
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Every collection would otherwise walk all that the libraries have imported.
 
 
 @pytest.fixture(scope="session")

@@ -1,15 +1,15 @@
 """The notebooks and the manual's examples run."""
 
 import inspect
+import json
 import pkgutil
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-import nbformat
+import matplotlib.pyplot as plt
 import pytest
-from nbclient import NotebookClient
 
 import robustgen
 from robustgen import RobustClassifier
@@ -20,9 +20,18 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_notebook(path, tmp_path):
-    notebook = NotebookClient(nbformat.read(path, 4), timeout=240).execute(cwd=tmp_path)
-    assert any(cell.get("outputs") for cell in notebook.cells)
+def test_notebook(path, tmp_path, monkeypatch):
+    """The cells assert what their prose claims. They run in this process, since a kernel would import all anew."""
+    monkeypatch.chdir(tmp_path)
+    plt.switch_backend("agg")
+    names = {}
+    for cell in json.loads(path.read_bytes())["cells"]:
+        if cell["cell_type"] == "code":
+            exec(compile("".join(cell["source"]), path.name, "exec"), names)
+    assert plt.get_fignums()
+    for number in plt.get_fignums():
+        plt.figure(number).canvas.draw()
+    plt.close("all")
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -32,7 +41,7 @@ def test_notebook(path, tmp_path):
 def test_examples(page, digits, tmp_path, monkeypatch):
     """A page's examples run in order, given some noisy digits and a model fitted on them."""
     monkeypatch.chdir(tmp_path)
-    X, X_new, truth, y_new = digits
+    X, X_new, truth, y_new = (part[:size] for part, size in zip(digits, [400, 210] * 2, strict=True))
     y, y_holdout = symmetric_noise(truth, 0.2), symmetric_noise(y_new, 0.2)
     names = {"X": X, "y": y, "X_new": X_new, "y_new": y_new, "X_holdout": X_new, "y_holdout": y_holdout}
     names |= {"model": RobustClassifier(steps=40).fit(X, y), "checked_labels": y_new[:200]}

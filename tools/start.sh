@@ -15,7 +15,7 @@ shift
 PATH=$PWD/.venv/bin:$PATH
 case $task in
     demo) robustgen demo "$@" ;;
-    test) OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 pytest -q -n 2 "$@" ;;
+    test) OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 pytest -q -n 2 --dist worksteal "$@" ;;
     lint)
         ruff check .
         ruff format --check .

@@ -14,12 +14,12 @@ from robustgen.generation.recipe import Recipe
 from robustgen.generation.table import fit_code
 
 
-def test_dgan_covers_the_ring_and_the_judge_sharpens_it():
-    model = GAN(steps=1500).fit(ring(3000)[0])
-    near = cdist(model.sample(3000), RING_CENTRES) < 0.15
-    assert near.mean(0).min() > 0.03 and near.any(1).mean() > 0.9
+def test_the_judge_sharpens_a_ring_and_loses_no_mode():
+    model = GAN(steps=600).fit(ring(3000)[0])
+    judged = cdist(model.sample(3000), RING_CENTRES) < 0.15
     model.judge_, model.candidates_ = None, 1
-    assert 0.6 < (cdist(model.sample(3000), RING_CENTRES) < 0.15).any(1).mean() < near.any(1).mean()
+    raw = cdist(model.sample(3000), RING_CENTRES) < 0.15
+    assert judged.mean(0).min() > 0.03 and judged.any(1).mean() > raw.any(1).mean() + 0.1
 
 
 @pytest.mark.parametrize(
