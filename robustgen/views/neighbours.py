@@ -29,12 +29,11 @@ class Neighbours(View):
         known, groups = np.flatnonzero(examples.labelled), torch.from_numpy(examples.groups)
         emphasis = 1.0 if examples.relevance is None else torch.from_numpy(examples.relevance).float().sqrt()
         x, weights = examples.rows[torch.from_numpy(known)] * emphasis, torch.from_numpy(examples.weights[known])
+        theirs = torch.from_numpy(examples.groups[known])
         signal, half = torch.from_numpy(task.signal(examples.given[known])), x.square().sum(1) / 2
         mean, k, scores = weights @ signal / weights.sum(), min(N_NEAREST, len(known)), []
         for block, own in zip(chunks(examples.rows, BLOCK), groups.split(BLOCK), strict=True):
-            closeness = torch.addmm(-half, block * emphasis, x.T).masked_fill_(
-                own[:, None] == groups[torch.from_numpy(known)], -torch.inf
-            )
+            closeness = torch.addmm(-half, block * emphasis, x.T).masked_fill_(own[:, None] == theirs, -torch.inf)
             closeness, index = closeness.topk(k)
             say = weights[index] * closeness.isfinite() / (torch.arange(k) + EVENNESS)
             scores.append(((say[:, None] @ signal[index])[:, 0] + 1e-3 * mean) / (say.sum(1, keepdim=True) + 1e-3))
