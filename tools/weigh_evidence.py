@@ -60,7 +60,10 @@ def case(source, views, given, truth):
     found = candidates(views, examples, plain)
     pools = [plain, *(found[kind][0] for kind in KINDS)]
     priors = [pool(views) for pool in pools]
-    posteriors = [NoiseModel(pool.matrix, pool is not plain).posterior(pool(views), examples) for pool in pools]
+    posteriors = [
+        NoiseModel(pool.matrix, pool is not plain).posterior(prior, examples)
+        for pool, prior in zip(pools, priors, strict=True)
+    ]
     return Case(
         SHARES[source] * (RIGHT if np.all(given == truth) else 1),
         np.array([found[kind][1] for kind in KINDS]),
@@ -70,10 +73,10 @@ def case(source, views, given, truth):
     )
 
 
-def table_cases(source, X, y, seed):
+def table_cases(source, X, y, seed, n_noises=3):
     warnings.simplefilter("ignore")
     (X, _, truth, _), found = public_tables.split(X, y, seed), []
-    for matrix in matrices(truth.max() + 1, np.random.default_rng(seed)):
+    for matrix in matrices(truth.max() + 1, np.random.default_rng(seed))[:n_noises]:
         given = matrix_noise(truth, matrix, seed)
         with patch.object(Classes, "judge", side_effect=InterruptedError) as judge, suppress(InterruptedError):
             RobustClassifier().fit(X, given)
@@ -97,7 +100,7 @@ def coin_cases(seed):
     """Right labels that a feature hardly predicts, which look most like noise."""
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(5800, 5))
-    return table_cases("coin", X, 0.55 * X[:, 0] > rng.logistic(size=len(X)), seed)[:1]
+    return table_cases("coin", X, 0.55 * X[:, 0] > rng.logistic(size=len(X)), seed, n_noises=1)[:1]
 
 
 def loss(weights, cases):

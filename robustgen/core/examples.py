@@ -70,6 +70,11 @@ class Examples:
         """The positions of at most `size` labelled rows, in random order."""
         return np.random.default_rng(seed).permutation(np.flatnonzero(self.labelled))[:size]
 
+    def shares(self, n_classes: int) -> np.ndarray:
+        """How often each class is given as a label; never quite zero."""
+        totals = np.bincount(self.given + 1, self.weights, n_classes + 1)[1:] + 1e-3
+        return (totals / totals.sum()).astype(np.float32)
+
     def folds(self, n_folds: int, seed: int) -> np.ndarray:
         """Deal the groups out at random, in the order of their labels, so that the folds are alike."""
         label = np.zeros(self.groups.max() + 1)

@@ -203,7 +203,7 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         if subgroups is not None:
             examples, parts = with_subgroups(examples, task, subgroups)
         verdict = self._fit(X, task, examples, index_of(X, y, votes), callbacks)
-        self.classes_, self.class_shares_ = task.classes, task.shares(examples)
+        self.classes_, self.class_shares_ = task.classes, examples.shares(task.n_outputs)
         self.subgroups_ = None if subgroups is None else subgroup_table(examples, verdict, parts, task.classes)
         self.pred_probs_ = verdict.prior / verdict.prior.sum(1, keepdims=True, dtype=float)
         self.accuracy_: float | None = task.accuracy(examples, verdict)

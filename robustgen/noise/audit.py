@@ -11,14 +11,13 @@ from robustgen.core.threads import on_one_blas_thread
 from robustgen.noise import checks
 from robustgen.noise.disputes import Disputes, margin, with_guesses
 from robustgen.noise.floors import LEAST, even_matrix
-from robustgen.noise.model import Account, NoiseModel, explain
+from robustgen.noise.model import Account, NoiseModel, explain, median_rate
 from robustgen.noise.pool import Pool
 from robustgen.noise.votes import Ballots, weigh_votes
 
 FIT_CELLS, FIT_ROWS = 80_000, (1000, 20_000)  # Rows times classes from which the noise is fitted, within these rows.
 LUCK = 10.0  # Nats that the pool may gain on labels that nothing predicts.
 COST_OF_A_CELL = 0.7  # Nats that a matrix gains by chance for each of its free numbers.
-LIKELY = 0.5  # The range starts below the median of the accounts' rates, which themselves err low.
 ENOUGH = 100  # With fewer rows outside its commonest class, a sample cannot show that a larger set is unpredictable.
 
 
@@ -28,7 +27,7 @@ class Audit:
 
     Attributes
     ----------
-    accounts : the ways in which the labels may be wrong, by kind
+    accounts : the ways in which the labels may be wrong
     plain, prior : out-of-sample probabilities of the given label, and of the true class
     posterior : the latter, in the light of each row's own label, votes or check
     informative : whether the features predict the labels better than chance
@@ -36,7 +35,7 @@ class Audit:
     quality : each annotator's estimated accuracy
     """
 
-    accounts: dict[str, Account]
+    accounts: list[Account]
     plain: np.ndarray
     prior: np.ndarray
     posterior: np.ndarray
@@ -48,8 +47,8 @@ class Audit:
     @property
     def noise(self) -> NoiseModel:
         """The accounts as one."""
-        matrices = [each.pool.matrix for each in self.accounts.values()]
-        chances = [each.chance + 1e-12 for each in self.accounts.values()]
+        matrices = [each.pool.matrix for each in self.accounts]
+        chances = [each.chance + 1e-12 for each in self.accounts]
         return NoiseModel(np.average(matrices, 0, chances).astype(np.float32), min(1.0, sum(chances)))
 
 
@@ -72,20 +71,19 @@ def audit(
 
     if earlier is not None and earlier.informative:
         plain, informative = earlier.plain, True
-        accounts = {
-            kind: replace(each, pool=Pool.fit(seen, sample, each.pool.matrix))
-            for kind, each in earlier.accounts.items()
-        }
+        accounts = [
+            replace(each, pool=Pool.fit(seen, sample, each.pool.matrix, each.pool)) for each in earlier.accounts
+        ]
     else:
         pool = Pool.fit(seen, sample, even_matrix(LEAST, k))
         informative = _beats_chance(pool, sample, len(sample) < examples.labelled.sum())
-        plain = pool(views) if informative else np.tile(_shares(sample, k), (len(examples), 1))
+        plain = pool(views) if informative else np.tile(sample.shares(k), (len(examples), 1))
         if known is not None:
-            accounts = {"known": Account(Pool.fit(seen, sample, known, pool), 1.0)}
+            accounts = [Account(Pool.fit(seen, sample, known, pool), 1.0)]
         elif informative:
             accounts = explain(seen, sample, pool)
         else:  # Nothing speaks against any label, but the rows can still be put in order.
-            accounts = {"even": Account(pool, LEAST)}
+            accounts = [Account(pool, LEAST)]
 
     found = Audit(accounts, plain, *_averaged(accounts, plain, views, examples), (0.0, 0.0), informative)
     found = _with_annotators(found, examples)
@@ -106,19 +104,13 @@ def _beats_chance(pool: Pool, sample: Examples, partial: bool) -> bool:
     return bool(too_few or pool.fitness.sum() > by_chance + min(LUCK, -by_chance / 4))
 
 
-def _shares(sample: Examples, k: int) -> np.ndarray:
-    counts = np.bincount(sample.given, sample.weights, k) + 1e-3
-    return (counts / counts.sum()).astype(np.float32)
-
-
 def _averaged(
-    accounts: dict[str, Account], plain: np.ndarray, views: Sequence[np.ndarray], examples: Examples
+    accounts: list[Account], plain: np.ndarray, views: Sequence[np.ndarray], examples: Examples
 ) -> tuple[np.ndarray, np.ndarray]:
     """The prior and the posterior, as means over the `accounts` and no noise."""
-    clean = np.float32(max(0, 1 - sum(account.chance for account in accounts.values())))
-    as_given = np.where(examples.labelled[:, None], examples.given[:, None] == np.arange(plain.shape[1]), plain)
-    prior, posterior = clean * plain, clean * as_given
-    for account in accounts.values():
+    clean, same = np.float32(max(0, 1 - sum(each.chance for each in accounts))), even_matrix(0, plain.shape[1])
+    prior, posterior = clean * plain, clean * NoiseModel(same, 0.0).posterior(plain, examples)
+    for account in accounts:
         pooled = account.pool(views)
         prior += np.float32(account.chance) * pooled
         posterior += np.float32(account.chance) * NoiseModel(account.pool.matrix, 1.0).posterior(pooled, examples)
@@ -179,17 +171,10 @@ def _with_disputes(found: Audit, examples: Examples, disputes: Disputes | None, 
     """Add the range that the labels alone leave open, and the mistakes of judgement that no floor shows."""
     noise, prior, posterior, rate = found.noise, found.prior, found.posterior, _rate(found, examples)
     disputes = disputes or Disputes.of(prior, examples, seed)
-    rate_range = disputes.rate_range(rate, _likely_rate(found), examples.labelled.sum())
+    rate_range = disputes.rate_range(rate, median_rate(found.accounts, prior.mean(0)), examples.labelled.sum())
     if found.informative and examples.votes is None and examples.annotators is None:
         prior, posterior = with_guesses(prior, posterior, examples, noise, rate)
     return replace(found, prior=prior, posterior=posterior, rate_range=rate_range, disputes=disputes)
-
-
-def _likely_rate(found: Audit) -> float:
-    """The largest share of wrong labels that the accounts reach with the chance `LIKELY`."""
-    shares = found.prior.mean(0)
-    rates = [(float(1 - shares @ each.pool.matrix.diagonal()), each.chance) for each in found.accounts.values()]
-    return max((rate for rate, _ in rates if sum(p for other, p in rates if other >= rate) >= LIKELY), default=0.0)
 
 
 def _range_if_known(found: Audit, examples: Examples) -> tuple[float, float]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from robustgen.noise.floors import INNER, LEAST, regions, tally
+from robustgen.noise.floors import LEAST, regions, tally
 
 SUREST = 0.1  # The share of the rows in which overlap should have faded.
 TRUSTED = 3.0  # Nats. A larger gain may as well come from a form that happens to fit, so it counts less.
@@ -42,7 +42,7 @@ class Signs(NamedTuple):
 
 WEIGHTS = {
     "even": Signs(-0.2, gain=0.85, shared=23, random=-2.5),
-    "uneven": Signs(-2.55, judged=1, stubborn=2.65, distinct=9.1, rate=-6.4, random=-7),
+    "uneven": Signs(-3.3, judged=1, stubborn=2.4, distinct=9.2, rate=-5, random=-7.3),
     "missed": Signs(-4.5, distinct=12, rate=13),
 }
 
@@ -72,5 +72,5 @@ def stubborn(predicted: np.ndarray, given: np.ndarray) -> float:
     sizes, deep = np.bincount(region, minlength=k), disputed & inner
     forth = tally(region[deep], given[deep], k)
     back = forth.T * sizes[:, None] / np.minimum.outer(sizes, sizes).clip(1)  # Overlap fills a small class too.
-    one_way = (forth - back - np.sqrt(forth + back)).clip(0).sum() / (INNER * disputed.sum() + 1)
+    one_way = (forth - back - np.sqrt(forth + back)).clip(0).sum() / (inner.mean() * disputed.sum() + 1)
     return float(np.log(lasting + one_way + LEAST))

@@ -5,12 +5,14 @@ is least expected.
 """
 
 import numpy as np
+from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 
 BAND = 0.25  # A floor is read off this share of the cases, and the slope of overlap off the next as many.
 FALL = 1 / 3  # Overlap shrinks about fourfold from one band to the next, so this share of their difference is left.
-INNER = 0.5  # The share of a class's region that lies away from its edge.
+INNER = 0.5  # The share of a class among which its missed rows are counted.
 LEAST = 1e-3  # A rate that changes nothing, but still puts the rows of a clean set in a useful order.
+PLATEAU = 2 / 3  # A row with this share of its class's median lead is inside it. Of a distinct class, most rows are.
 PRIOR_ROWS = 2  # Each class starts with this many rows' worth of even noise.
 SORTING = 5  # Steps of k-means.
 
@@ -20,17 +22,17 @@ def even_matrix(rate: float, k: int) -> np.ndarray:
     return np.where(np.eye(k, dtype=bool), 1 - rate, rate / (k - 1)).astype(np.float32)
 
 
-def floor(events: np.ndarray, size: float) -> float:
-    """The rate toward which `events` fall, less a standard error. The least expected come first, in bands of `size`."""
+def floor(events: np.ndarray, size: float, errors: float) -> float:
+    """The rate toward which `events` fall, less standard `errors`. The least expected lead, in bands of `size`."""
     n = max(1, round(size))
     low, high = ((band.sum() + 0.5) / (len(band) + 1) for band in (events[:n], events[n : 2 * n]))
-    return float(max(0, low - FALL * max(0, high - low) - np.sqrt(low * (1 - low) / n)))
+    return float(max(0, low - FALL * max(0, high - low) - errors * np.sqrt(low * (1 - low) / n)))
 
 
 def even_rate(predicted: np.ndarray, given: np.ndarray) -> float:
     """The rate of even noise, from the floor that all labels share."""
     k, named = len(predicted), np.arange(len(predicted))[:, None] == given
-    height = floor(named.ravel()[predicted.ravel().argsort()], BAND * named.size)
+    height = floor(named.ravel()[predicted.ravel().argsort()], BAND * named.size, errors=1)
     return max(LEAST, (k - 1) * min(height, (1 - LEAST) / k))
 
 
@@ -38,17 +40,14 @@ def missed_share(predicted: np.ndarray, named: np.ndarray) -> float:
     """The share of a class that goes under other labels, from the `predicted` chance that a row is `named` as it."""
     ranked, n = named[np.argsort(-predicted)], named.sum()
     size = n / max(ranked[:n].mean(), n / len(named))  # Of the whole class, if its likeliest rows are all of it.
-    return max(LEAST, floor(~ranked, INNER * size))
+    return max(LEAST, floor(~ranked, INNER * size, errors=0))
 
 
 def regions(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's best class, its lead over the next, and whether it lies in the `INNER` part of that class's rows."""
-    k, region = len(scores), scores.argmax(0)
-    second, best = np.partition(scores, k - 2, axis=0)[-2:]
-    order, sizes = np.lexsort([second - best, region]), np.bincount(region, minlength=k)
-    inner = np.empty(len(region), bool)
-    inner[order] = np.arange(len(region)) < (sizes.cumsum() - (1 - INNER) * sizes)[region[order]]
-    return region, best - second, inner
+    """Each row's best class, its lead over the next, and whether that puts it well inside the class."""
+    region, (second, best) = scores.argmax(0), np.partition(scores, len(scores) - 2, axis=0)[-2:]
+    lead = best - second
+    return region, lead, lead >= PLATEAU * ndimage.median(lead, region, np.arange(len(scores)))[region]
 
 
 def tally(region: np.ndarray, given: np.ndarray, k: int) -> np.ndarray:

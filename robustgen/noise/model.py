@@ -11,7 +11,7 @@ from robustgen.noise import evidence, floors
 from robustgen.noise.evidence import Signs
 from robustgen.noise.pool import Pool
 
-EM_STEPS = 4  # Run to its end, EM would take overlap for noise as well.
+EM_STEPS = 8  # For an account that is certain. A less likely one gets fewer.
 
 
 @storable("label-noise", "matrix belief")
@@ -45,15 +45,21 @@ class Account:
     chance: float
 
 
-def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> dict[str, Account]:
+def explain(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> list[Account]:
     """The accounts of labelled `examples` that rival `plain`, which has no noise. Each gets of what chance is left."""
-    accounts, left = {}, 1.0
+    accounts, left = [], 1.0
     for kind, (pool, signs) in candidates(views, examples, plain).items():
-        if kind == "uneven" and examples.form != "table":
-            pool = _with_borders(pool, views, examples)
-        accounts[kind] = Account(pool, left * evidence.chance_of(kind, signs))
-        left -= accounts[kind].chance
+        chance = left * evidence.chance_of(kind, signs)
+        steps = round(EM_STEPS * chance) if kind == "uneven" else 0
+        accounts.append(Account(redirected(pool, views, examples, steps), chance))
+        left -= chance
     return accounts
+
+
+def median_rate(accounts: Sequence[Account], shares: np.ndarray) -> float:
+    """The share of wrong labels that is reached with even odds, if the true classes have these `shares`."""
+    rates = [(float(1 - shares @ each.pool.matrix.diagonal()), each.chance) for each in accounts]
+    return max((rate for rate, _ in rates if sum(p for other, p in rates if other >= rate) >= 1 / 2), default=0.0)
 
 
 def candidates(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> dict[str, tuple[Pool, Signs]]:
@@ -84,14 +90,20 @@ def candidates(views: Sequence[np.ndarray], examples: Examples, plain: Pool) -> 
     return {"uneven": weighed(uneven, even[0], random, evidence.stubborn(predicted, given)), "even": even}
 
 
-def _with_borders(pool: Pool, views: Sequence[np.ndarray], examples: Examples) -> Pool:
-    """`pool` after steps of EM on its matrix, since people confuse other classes at the borders than inside."""
-    named = (examples.given[:, None] == np.arange(len(pool.matrix))) * (examples.weights * ~examples.trusted)[:, None]
-    for _ in range(EM_STEPS):
-        flows = (
-            NoiseModel(pool.matrix, 1.0).posterior(pool(views), examples).T @ named + floors.PRIOR_ROWS * pool.matrix
-        )
-        pool = Pool.fit(views, examples, (flows / flows.sum(1, keepdims=True)).astype(np.float32), pool)
+def redirected(pool: Pool, views: Sequence[np.ndarray], examples: Examples, steps: int) -> Pool:
+    """`pool` after `steps` of EM, which learns where mistakes go from all rows, and not from the inner ones alone.
+
+    EM cannot tell how many there are, and left to itself drifts toward none. So they stay at least as many as counted.
+    """
+    counted, same = pool.matrix, np.eye(len(pool.matrix), dtype=np.float32)
+    named = same[examples.given] * (examples.weights * ~examples.trusted)[:, None]
+    for _ in range(steps):
+        flows = NoiseModel(pool.matrix, 1.0).posterior(pool(views), examples).T @ named + floors.PRIOR_ROWS * counted
+        sizes = flows.sum(1)
+        change = flows / sizes[:, None] - same
+        wrong = floors.LEAST - change.diagonal()
+        factor = min(max(1, sizes @ (1 - counted.diagonal()) / (sizes @ wrong)), 1 / wrong.max())
+        pool = Pool.fit(views, examples, (same + factor * change).astype(np.float32), pool)
     return pool
 
 

@@ -84,11 +84,6 @@ class Classes(Task):
     def neutral(self, outputs: Tensor) -> Tensor:
         return outputs if self.class_weights is None else outputs - self.class_weights.log()
 
-    def shares(self, examples: Examples) -> np.ndarray:
-        """How often each label is given."""
-        totals = np.bincount(examples.given + 1, examples.weights, self.n_outputs + 1)[1:] + 1e-3
-        return (totals / totals.sum()).astype(np.float32)
-
     def accuracy(self, examples: Examples, verdict: Verdict) -> float:
         """The chance that the out-of-sample prediction of a labelled row is its true class."""
         right = np.take_along_axis(verdict.posterior, verdict.prior.argmax(1)[:, None], 1)[:, 0]
@@ -184,7 +179,7 @@ class Classes(Task):
         }
 
     def _class_weights(self, class_weight: Any, examples: Examples) -> Tensor:
-        totals = self.shares(examples)
+        totals = examples.shares(self.n_outputs)
         weights = 1 / totals
         if class_weight != "balanced":
             weights = compute_class_weight(class_weight, classes=self.classes, y=self.classes)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, make_blobs
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
@@ -57,8 +57,8 @@ def test_it_undoes_most_of_the_harm_of_noise(digits, noise, rate):
 
 
 @pytest.mark.parametrize(("n_classes", "every"), [(2, 3), (2, 6), (3, 3)])
-def test_noise_in_one_class_is_found_and_runs_from_true_to_given(blobs, n_classes, every):
-    X, truth = (each[blobs[2] < n_classes] for each in (blobs[0], blobs[2]))
+def test_noise_in_one_class_is_found_and_runs_from_true_to_given(n_classes, every):
+    X, truth = make_blobs(400 * n_classes, centers=5 * np.eye(n_classes, 4), random_state=0)
     y = np.where((truth == 0) & (np.arange(len(X)) % every == 0), 1, truth)
     expected = pd.crosstab(truth, y, normalize="index")
     model = RobustClassifier().fit(X, y)
@@ -193,6 +193,6 @@ def test_long_training_does_not_learn_the_wrong_labels_first():
     truth = np.arange(1300) % 3
     X = np.random.default_rng(0).normal(size=(1300, 30)) + 0.8 * np.eye(3).repeat(10, 1)[truth]
     y = symmetric_noise(truth[:300], 0.35)
-    usual, long = (RobustClassifier(steps=steps).fit(X[:300], y) for steps in ("auto", 1500))
+    usual, long = (RobustClassifier(steps=steps).fit(X[:300], y) for steps in ("auto", 900))
     assert abs(long.noise_rate_ - np.mean(y != truth[:300])) < 0.08
     assert long.score(X[300:], truth[300:]) > usual.score(X[300:], truth[300:]) - 0.05

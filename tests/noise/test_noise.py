@@ -11,8 +11,8 @@ from robustgen.data.corruptions import matrix_noise
 from robustgen.noise.audit import audit
 from robustgen.noise.disputes import Disputes, with_guesses
 from robustgen.noise.evidence import explained, stubborn
-from robustgen.noise.floors import even_matrix, even_rate, floor, missed_share, uneven_matrix
-from robustgen.noise.model import NoiseModel
+from robustgen.noise.floors import even_matrix, even_rate, floor, missed_share, regions, uneven_matrix
+from robustgen.noise.model import NoiseModel, redirected
 from robustgen.noise.pool import DOUBT, SPAN, Pool
 from robustgen.noise.votes import Ballots, consensus, weigh_votes
 from robustgen.tasks.classes import Classes
@@ -58,8 +58,8 @@ def test_a_flat_rate_is_a_floor_and_a_sloping_one_is_not():
     def bands(*rates):
         return np.concatenate([np.arange(4000) < 4000 * rate for rate in rates])
 
-    assert floor(bands(0.1, 0.1), 4000) == pytest.approx(0.1 - np.sqrt(0.1 * 0.9 / 4000), abs=2e-4)
-    assert floor(bands(0.05, 0.2), 4000) == 0
+    assert floor(bands(0.1, 0.1), 4000, 1) == pytest.approx(0.1 - np.sqrt(0.1 * 0.9 / 4000), abs=2e-4)
+    assert floor(bands(0.05, 0.2), 4000, 1) == 0
 
 
 @pytest.mark.parametrize("k", [2, 3, 10])
@@ -138,18 +138,24 @@ def test_the_share_of_missed_positives_is_read_off_most_of_their_class():
     rng = np.random.default_rng(0)
     truth = np.arange(2000) < 600
     found = [missed_share(truth + rng.random(2000), truth & (rng.random(2000) < 0.3)) for _ in range(30)]
-    assert 0.64 < np.mean(found) < 0.7 and min(found) > 0.5
+    assert np.mean(found) == pytest.approx(0.7, abs=0.03) and min(found) > 0.55
 
 
-def test_the_matrix_of_judged_labels_is_refined_to_a_higher_likelihood():
-    prior, truth = planted(6000, 5, 16)
-    matrix = (0.7 * np.eye(5) + 0.3 * np.random.default_rng(0).dirichlet(np.ones(5), 5)).astype("f4")
-    given, view = matrix_noise(truth, matrix, 1), blurred(prior @ matrix)
-    counted, refined = (
-        audit([view], examples_of(given, form=form), 0).accounts["uneven"].pool for form in ("table", "vector")
-    )
-    assert refined.fitness.sum() > counted.fitness.sum() + 1
-    assert np.abs(refined.matrix - matrix).mean() < 0.02
+def test_more_of_a_distinct_class_is_inside_it():
+    chances = np.r_[np.linspace(0.5, 1, 1000), np.linspace(0.5, 0, 100), np.zeros(900)]
+    region, _, inner = regions(np.array([chances, 1 - chances]))
+    assert [inner[region == k].mean() for k in (0, 1)] == pytest.approx([2 / 3, 0.9 + 0.1 / 3], abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_em_finds_where_mistakes_go_and_keeps_as_many_as_were_counted(seed):
+    prior, truth = planted(6000, 5, 8, seed)
+    matrix = (0.7 * np.eye(5) + 0.3 * np.roll(np.eye(5), 1, 1)).astype("f4")
+    views, examples = [blurred(prior @ matrix)], examples_of(matrix_noise(truth, matrix, 1))
+    for rate in 0.3, 0.4:
+        found = redirected(Pool.fit(views, examples, even_matrix(rate, 5)), views, examples, 8).matrix
+        assert 1 - found.diagonal().mean() > rate - 0.015 and np.abs(found - matrix).mean() < 0.05
+        assert found.min() >= 0 and found.sum(1) == pytest.approx(1, abs=1e-5)
 
 
 def test_the_range_holds_noise_that_varies_with_the_features():
