@@ -66,7 +66,7 @@ ABLATION = {
 NOISE_MODEL = (floors, evidence, pool, model, disputes, audit)
 # These only save time.
 BUDGETS = {"BLOCK", "FIT_CELLS", "FIT_ROWS", "LANDMARKS", "MAX_STEPS", "SORTING"}
-ELSEWHERE = {"WEIGHTS", "COST_OF_A_CELL"}  # Weighed by another tool, or not used on these tables.
+ELSEWHERE = {"WEIGHTS"}  # Weighed by another tool.
 
 
 class CatBoost(ClassifierMixin, BaseEstimator):

@@ -75,6 +75,12 @@ class Examples:
         totals = np.bincount(self.given + 1, self.weights, n_classes + 1)[1:] + 1e-3
         return (totals / totals.sum()).astype(np.float32)
 
+    def settle(self, chances: np.ndarray) -> np.ndarray:
+        """The `chances` of each class, changed in place so that checks and trusted labels have the last word."""
+        certain, truth = self.trusted | self.checked, np.where(self.checked, self.checks, self.given)
+        chances[certain] = truth[certain, None] == np.arange(chances.shape[1])
+        return chances
+
     def folds(self, n_folds: int, seed: int) -> np.ndarray:
         """Deal the groups out at random, in the order of their labels, so that the folds are alike."""
         label = np.zeros(self.groups.max() + 1)

@@ -8,16 +8,14 @@ from scipy.special import xlogy
 
 from robustgen.core.examples import Examples
 from robustgen.core.threads import on_one_blas_thread
-from robustgen.noise import checks
+from robustgen.noise import annotators, checks
 from robustgen.noise.disputes import Disputes, margin, with_guesses
 from robustgen.noise.floors import LEAST, even_matrix
 from robustgen.noise.model import Account, NoiseModel, explain, median_rate
 from robustgen.noise.pool import Pool
-from robustgen.noise.votes import Ballots, weigh_votes
 
 FIT_CELLS, FIT_ROWS = 80_000, (1000, 20_000)  # Rows times classes from which the noise is fitted, within these rows.
 LUCK = 10.0  # Nats that the pool may gain on labels that nothing predicts.
-COST_OF_A_CELL = 0.7  # Nats that a matrix gains by chance for each of its free numbers.
 ENOUGH = 100  # With fewer rows outside its commonest class, a sample cannot show that a larger set is unpredictable.
 
 
@@ -32,7 +30,6 @@ class Audit:
     posterior : the latter, in the light of each row's own label, votes or check
     informative : whether the features predict the labels better than chance
     disputes : the labels that differ from the prediction, unless checks say more
-    quality : each annotator's estimated accuracy
     """
 
     accounts: list[Account]
@@ -42,7 +39,6 @@ class Audit:
     rate_range: tuple[float, float]
     informative: bool
     disputes: Disputes | None = None
-    quality: np.ndarray | None = None
 
     @property
     def noise(self) -> NoiseModel:
@@ -86,7 +82,8 @@ def audit(
             accounts = [Account(pool, LEAST)]
 
     found = Audit(accounts, plain, *_averaged(accounts, plain, views, examples), (0.0, 0.0), informative)
-    found = _with_annotators(found, examples)
+    by_annotator = annotators.told_apart(examples, found.prior, found.posterior, found.noise.expected)
+    found = replace(found, posterior=by_annotator)
     if examples.checked.any():
         learned = checks.learn(examples, views, found.prior, found.posterior, found.noise.expected, seed)
         found = replace(found, prior=learned.prior, posterior=learned.posterior, rate_range=learned.rate_range)
@@ -94,7 +91,7 @@ def audit(
         found = replace(found, rate_range=_range_if_known(found, examples))
     else:
         found = _with_disputes(found, examples, earlier.disputes if earlier else None, seed)
-    return settled(found, examples)
+    return replace(found, posterior=examples.settle(found.posterior))
 
 
 def _beats_chance(pool: Pool, sample: Examples, partial: bool) -> bool:
@@ -115,56 +112,6 @@ def _averaged(
         prior += np.float32(account.chance) * pooled
         posterior += np.float32(account.chance) * NoiseModel(account.pool.matrix, 1.0).posterior(pooled, examples)
     return prior, posterior
-
-
-def settled(found: Audit, examples: Examples) -> Audit:
-    """`found`, in which checks and trusted labels have the last word."""
-    certain, truth = examples.trusted | examples.checked, np.where(examples.checked, examples.checks, examples.given)
-    found.posterior[certain] = truth[certain, None] == np.arange(found.posterior.shape[1])
-    ballots = _ballots(examples, found.posterior.shape[1])
-    if ballots is None:
-        return found
-    quality = ballots.accuracy(found.posterior * examples.weights[:, None])
-    return replace(found, quality=np.where(ballots.counts.any(1), quality, np.nan))
-
-
-def _ballots(examples: Examples, k: int) -> Ballots | None:
-    if examples.votes is not None:
-        return Ballots.of_table(examples.votes, k)
-    if examples.annotators is None:
-        return None
-    rows, shape = np.flatnonzero(examples.labelled), (len(examples), examples.annotators.max() + 1, k)
-    return Ballots.of(rows, examples.annotators[rows], examples.given[rows], shape)
-
-
-def _with_annotators(found: Audit, examples: Examples) -> Audit:
-    """Give each annotator a noise of their own, if rows have several votes or if that explains the labels better."""
-    k = found.prior.shape[1]
-    if (ballots := _ballots(examples, k)) is None:
-        return found
-    items = np.arange(len(examples)) if examples.annotators is None else _items(examples, examples.annotators)
-    sizes = np.bincount(items)[items]
-    shared = Ballots.of(np.arange(len(items)), 0 * items, items, (len(items), 1, len(items))).matrix
-    ballots = replace(ballots, matrix=shared @ (shared.T @ ballots.matrix))
-    certain, truth = examples.trusted | examples.checked, np.where(examples.checked, examples.checks, examples.given)
-    anchored = np.where(certain[:, None], truth[:, None] == np.arange(k), found.prior)
-    posterior, fitness = weigh_votes(ballots, anchored, examples.weights / sizes)
-    cast = ballots.matrix.sum(1)
-    if cast.max() <= 1 and not ballots.rules.any():
-        voted = ballots.tally().argmax(1)
-        alike = np.einsum("ik,ki->i", anchored, found.noise.expected[:, voted])
-        cost = COST_OF_A_CELL * np.count_nonzero(ballots.counts) * (k - 1)
-        if fitness < (examples.weights * (cast > 0)) @ np.log(alike + 1e-30) + cost:
-            return found
-    return replace(found, posterior=np.where(cast[:, None] > 0, posterior, found.posterior))
-
-
-def _items(examples: Examples, annotators: np.ndarray) -> np.ndarray:
-    """A number for each item. Identical rows are one item's annotations, unless someone labelled two of them."""
-    copies, n = examples.copies(), len(examples)
-    people = np.bincount(np.unique(np.c_[copies, annotators], axis=0)[:, 0], minlength=copies.max() + 1)
-    items = np.where((people == np.bincount(copies))[copies], copies, n + np.arange(n))
-    return np.unique(items, return_inverse=True)[1]
 
 
 def _with_disputes(found: Audit, examples: Examples, disputes: Disputes | None, seed: int) -> Audit:

@@ -16,7 +16,8 @@ from torch import Tensor
 from robustgen.core.examples import Examples
 from robustgen.core.stored import storable
 from robustgen.games.robust import cross_entropy
-from robustgen.noise.audit import Audit, audit, settled
+from robustgen.noise import annotators
+from robustgen.noise.audit import Audit, audit
 from robustgen.noise.floors import even_matrix
 from robustgen.noise.model import NoiseModel
 from robustgen.noise.votes import consensus
@@ -108,9 +109,7 @@ class Classes(Task):
         return self._verdict(found, examples)
 
     def judge_new(self, noise: NoiseModel, examples: Examples, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        posterior = noise.posterior(prior, examples)
-        for certain, truth in (examples.trusted, examples.given), (examples.checked, examples.checks):
-            posterior[certain] = self.targets(truth[certain])
+        posterior = examples.settle(noise.posterior(prior, examples))
         return posterior, _p_wrong(posterior, examples)
 
     def revise(self, verdict: Verdict, examples: Examples, predicted: np.ndarray) -> Verdict:
@@ -120,9 +119,8 @@ class Classes(Task):
         for _ in range(5):
             predicted *= shares / (examples.weights @ predicted)
             predicted /= predicted.sum(1, keepdims=True)
-        found = replace(verdict.findings["audit"], posterior=verdict.noise.posterior(predicted, examples))
-        found = settled(found, examples)
-        return self._verdict(found, examples)
+        posterior = examples.settle(verdict.noise.posterior(predicted, examples))
+        return self._verdict(replace(verdict.findings["audit"], posterior=posterior), examples)
 
     def calibrate(self, outputs: Tensor, verdict: Verdict, examples: Examples) -> tuple[float, Tensor | float]:
         """C becomes as sure as the pool, whose sureness was measured out of sample, and gets its class shares."""
@@ -159,13 +157,14 @@ class Classes(Task):
             flows / flows.sum(1, keepdims=True),
             float(np.average(p_wrong[rows], weights=examples.weights[rows])),
         )
-        if examples.checked.any() or found.quality is not None:  # These say more of the noise than the labels did.
+        quality = annotators.quality(examples, posterior)
+        if examples.checked.any() or quality is not None:  # These say more of the noise than the labels did.
             noise = NoiseModel(matrix.astype(np.float32) + 1e-9, 1.0)
         # The less the features explain, the more of a label is chance, and the more C should learn the pool instead.
         left = (1 - np.square(found.prior).sum(1).mean()) / max(1e-6, 1 - np.square(found.prior.mean(0)).sum())
         teaching = TEACHING * min(1, float(left)) ** 2
         rate_range = float(min(found.rate_range[0], rate)), float(max(found.rate_range[1], rate))
-        findings = {"transition_matrix_": matrix, "annotator_quality_": found.quality, "audit": found}
+        findings = {"transition_matrix_": matrix, "annotator_quality_": quality, "audit": found}
         return Verdict(found.prior, posterior, teaching, p_wrong, rate, rate_range, noise, found.informative, findings)
 
     def describe(self, examples: Examples, posterior: np.ndarray, flagged: np.ndarray) -> dict[str, Any]:
