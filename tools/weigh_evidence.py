@@ -13,7 +13,7 @@ import warnings
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
@@ -48,13 +48,13 @@ class Case(NamedTuple):
     wrong: np.ndarray
 
 
-def matrices(k, rng):
+def matrices(k: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     rate, same = rng.uniform(0.1, 0.4), np.eye(k)
     rates = np.full(k, rate) if k > 2 else rng.permutation([rate, rate * rng.uniform(0, 0.5)])
     return same, even_matrix(rng.uniform(0.05, 0.35), k), same + rates[:, None] * (np.roll(same, 1, 1) - same)
 
 
-def case(source, views, given, truth):
+def case(source: str, views: list[np.ndarray], given: np.ndarray, truth: np.ndarray) -> Case:
     examples, rows = Examples.of(given, given >= 0), np.resize(np.arange(len(given)), SCORED)
     plain = Pool.fit(views, examples, even_matrix(LEAST, views[0].shape[1]))
     found = candidates(views, examples, plain)
@@ -73,7 +73,7 @@ def case(source, views, given, truth):
     )
 
 
-def table_cases(source, X, y, seed, n_noises=3):
+def table_cases(source: str, X: Any, y: Any, seed: int, n_noises: int = 3) -> list[Case]:
     warnings.simplefilter("ignore")
     (X, _, truth, _), found = public_tables.split(X, y, seed), []
     for matrix in matrices(truth.max() + 1, np.random.default_rng(seed))[:n_noises]:
@@ -85,7 +85,7 @@ def table_cases(source, X, y, seed, n_noises=3):
     return found
 
 
-def exact_cases(seed):
+def exact_cases(seed: int) -> list[Case]:
     rng = np.random.default_rng(seed)
     k, n, sharpness = rng.choice([2, 2, 3, 5, 10]), rng.choice([1000, 4000, 20_000]), 0.3 * 20 ** rng.random()
     logits = sharpness * rng.normal(size=(n, k)) + rng.random() * rng.normal(size=k)
@@ -96,14 +96,14 @@ def exact_cases(seed):
     ]
 
 
-def coin_cases(seed):
+def coin_cases(seed: int) -> list[Case]:
     """Right labels that a feature hardly predicts, which look most like noise."""
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(5800, 5))
     return table_cases("coin", X, 0.55 * X[:, 0] > rng.logistic(size=len(X)), seed, n_noises=1)[:1]
 
 
-def loss(weights, cases):
+def loss(weights: torch.Tensor, cases: Case) -> torch.Tensor:
     """The log loss of the true class plus the Brier score of `p_wrong`, in hundredths."""
     uneven, even = (cases.signs * weights).sum(2).sigmoid().T
     chances = torch.stack([(1 - uneven) * (1 - even), uneven, (1 - uneven) * even], 1)[..., None]
@@ -111,12 +111,12 @@ def loss(weights, cases):
     return 100 * ((doubt - cases.wrong).square() - (true + 1e-3).log()).mean(1) @ cases.share / cases.share.sum()
 
 
-def fitted(start, free, cases):
+def fitted(start: torch.Tensor, free: torch.Tensor, cases: Case) -> torch.Tensor:
     """The weights with the least loss, of which only the `free` are not zero."""
     weights = start.clone().requires_grad_()
     optimiser = torch.optim.LBFGS([weights], max_iter=200, line_search_fn="strong_wolfe")
 
-    def closure():
+    def closure() -> torch.Tensor:
         optimiser.zero_grad()
         value = loss(weights * free, cases) + 1e-3 * (weights * cases.signs.std(0)).square().sum()
         value.backward()
@@ -126,7 +126,7 @@ def fitted(start, free, cases):
     return weights.detach() * free
 
 
-def main(folder):
+def main(folder: Path | None) -> None:
     tables = chain(
         (("distinct", X, y) for _, X, y in public_tables.distinct(folder)),
         (("unpicked", X, y) for _, X, y in public_tables.unpicked(0)),
