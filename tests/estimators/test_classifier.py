@@ -193,6 +193,6 @@ def test_long_training_does_not_learn_the_wrong_labels_first():
     truth = np.arange(1300) % 3
     X = np.random.default_rng(0).normal(size=(1300, 30)) + 0.8 * np.eye(3).repeat(10, 1)[truth]
     y = symmetric_noise(truth[:300], 0.35)
-    usual, long = (RobustClassifier(steps=steps).fit(X[:300], y) for steps in ("auto", 900))
+    usual, long = (RobustClassifier(steps=steps).fit(X[:300], y) for steps in ("auto", 1500))
     assert abs(long.noise_rate_ - np.mean(y != truth[:300])) < 0.08
     assert long.score(X[300:], truth[300:]) > usual.score(X[300:], truth[300:]) - 0.05
