@@ -73,14 +73,17 @@ def case(source: str, views: list[np.ndarray], given: np.ndarray, truth: np.ndar
     )
 
 
-def table_cases(source: str, X: Any, y: Any, seed: int, n_noises: int = 3) -> list[Case]:
+def views_of_a_fit(X: Any, given: np.ndarray) -> list[np.ndarray]:
     warnings.simplefilter("ignore")
+    with patch.object(Classes, "judge", side_effect=InterruptedError) as judge, suppress(InterruptedError):
+        RobustClassifier().fit(X, given)
+    return list(judge.call_args.args[1].values())
+
+
+def table_cases(source: str, X: Any, y: Any, seed: int) -> list[Case]:
     (X, _, truth, _), found = public_tables.split(X, y, seed), []
-    for matrix in matrices(truth.max() + 1, np.random.default_rng(seed))[:n_noises]:
-        given = matrix_noise(truth, matrix, seed)
-        with patch.object(Classes, "judge", side_effect=InterruptedError) as judge, suppress(InterruptedError):
-            RobustClassifier().fit(X, given)
-        views = list(judge.call_args.args[1].values())
+    for matrix in matrices(truth.max() + 1, np.random.default_rng(seed)):
+        views = views_of_a_fit(X, given := matrix_noise(truth, matrix, seed))
         found += [case(source, views, given, truth), case("one view", [views[seed % len(views)]], given, truth)]
     return found
 
@@ -99,8 +102,9 @@ def exact_cases(seed: int) -> list[Case]:
 def coin_cases(seed: int) -> list[Case]:
     """Right labels that a feature hardly predicts, which look most like noise."""
     rng = np.random.default_rng(seed)
-    X = rng.normal(size=(5800, 5))
-    return table_cases("coin", X, 0.55 * X[:, 0] > rng.logistic(size=len(X)), seed, n_noises=1)[:1]
+    X = rng.normal(size=(4000, 5))
+    truth = (0.55 * X[:, 0] > rng.logistic(size=len(X))).astype(int)
+    return [case("coin", views_of_a_fit(X, truth), truth, truth)]
 
 
 def loss(weights: torch.Tensor, cases: Case) -> torch.Tensor:

@@ -105,8 +105,9 @@ def _averaged(
     accounts: list[Account], plain: np.ndarray, views: Sequence[np.ndarray], examples: Examples
 ) -> tuple[np.ndarray, np.ndarray]:
     """The prior and the posterior, as means over the `accounts` and no noise."""
-    clean, same = np.float32(max(0, 1 - sum(each.chance for each in accounts))), even_matrix(0, plain.shape[1])
-    prior, posterior = clean * plain, clean * NoiseModel(same, 0.0).posterior(plain, examples)
+    clean, labelled = np.float32(max(0, 1 - sum(each.chance for each in accounts))), examples.labelled
+    prior, posterior = clean * plain, plain * (clean * ~labelled)[:, None]
+    posterior[labelled, examples.given[labelled]] = clean
     for account in accounts:
         pooled = account.pool(views)
         prior += np.float32(account.chance) * pooled

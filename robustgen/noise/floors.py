@@ -10,8 +10,8 @@ from scipy.optimize import linear_sum_assignment
 
 BAND = 0.25  # A floor is read off this share of the cases, and the slope of overlap off the next as many.
 FALL = 1 / 3  # Overlap shrinks about fourfold from one band to the next, so this share of their difference is left.
-INNER = 0.5  # The share of a class among which its missed rows are counted.
 LEAST = 1e-3  # A rate that changes nothing, but still puts the rows of a clean set in a useful order.
+LIKELIEST = 0.5  # The share of a class among which its missed rows are counted.
 PLATEAU = 2 / 3  # A row with this share of its class's median lead is inside it. Of a distinct class, most rows are.
 PRIOR_ROWS = 2  # Each class starts with this many rows' worth of even noise.
 SORTING = 5  # Steps of k-means.
@@ -40,7 +40,7 @@ def missed_share(predicted: np.ndarray, named: np.ndarray) -> float:
     """The share of a class that goes under other labels, from the `predicted` chance that a row is `named` as it."""
     ranked, n = named[np.argsort(-predicted)], named.sum()
     size = n / max(ranked[:n].mean(), n / len(named))  # Of the whole class, if its likeliest rows are all of it.
-    return max(LEAST, floor(~ranked, INNER * size, errors=0))
+    return max(LEAST, floor(~ranked, LIKELIEST * size, errors=0))
 
 
 def regions(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

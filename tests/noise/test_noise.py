@@ -11,8 +11,8 @@ from robustgen.data.corruptions import matrix_noise
 from robustgen.noise.audit import audit
 from robustgen.noise.disputes import Disputes, with_guesses
 from robustgen.noise.evidence import explained, stubborn
-from robustgen.noise.floors import even_matrix, even_rate, floor, missed_share, regions, uneven_matrix
-from robustgen.noise.model import NoiseModel, redirected
+from robustgen.noise.floors import LEAST, even_matrix, even_rate, floor, missed_share, regions, uneven_matrix
+from robustgen.noise.model import NoiseModel, candidates, redirected
 from robustgen.noise.pool import DOUBT, SPAN, Pool
 from robustgen.noise.votes import Ballots, consensus, weigh_votes
 from robustgen.tasks.classes import Classes
@@ -156,6 +156,16 @@ def test_em_finds_where_mistakes_go_and_keeps_as_many_as_were_counted(seed):
         found = redirected(Pool.fit(views, examples, even_matrix(rate, 5)), views, examples, 8).matrix
         assert 1 - found.diagonal().mean() > rate - 0.015 and np.abs(found - matrix).mean() < 0.05
         assert found.min() >= 0 and found.sum(1) == pytest.approx(1, abs=1e-5)
+
+
+def test_an_audit_redirects_uneven_noise_and_so_explains_the_labels_better():
+    prior, truth = planted(6000, 5, 4)
+    matrix = (0.7 * np.eye(5) + 0.3 * np.roll(np.eye(5), 1, 1)).astype("f4")
+    views, examples = [blurred(prior @ matrix)], examples_of(matrix_noise(truth, matrix, 1))
+    counted = candidates(views, examples, Pool.fit(views, examples, even_matrix(LEAST, 5)))["uneven"][0]
+    found = audit(views, examples, 0).accounts[0].pool
+    assert found.fitness.sum() > counted.fitness.sum() + 10
+    assert np.abs(found.matrix - matrix).mean() < np.abs(counted.matrix - matrix).mean()
 
 
 def test_the_range_holds_noise_that_varies_with_the_features():
