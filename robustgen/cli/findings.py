@@ -79,10 +79,11 @@ class Findings:
             say(f"{summary.advice} report.html offers the rows that teach most.")
         say(*summary.checks, f"{(flagged & unchecked).sum():,} rows are flagged for review.")
         if summary.accuracy is not None:
-            self.figures["estimated_accuracy"] = summary.accuracy
+            self.figures |= {"estimated_accuracy": summary.accuracy, "accuracy_range": summary.accuracy_range}
             say(
                 f"Out of sample, the model agrees with {summary.agreement:.1%} of the labels. If the noise is as the "
-                f"fit took it, it is right on about {summary.accuracy:.1%} of new rows."
+                f"fit took it, it is right on about {summary.accuracy:.1%} of new rows; over the range of the noise, "
+                f"on {summary.accuracy_span}."
             )
         if summary.annotators is not None:
             listed = (f"{name} ({quality:.0%})" for name, quality in summary.annotators.items())

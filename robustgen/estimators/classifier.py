@@ -92,6 +92,8 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         What the labels and the checks cannot rule out, at 90%.
     accuracy_ : float
         An estimate of the accuracy on true labels, from `pred_probs_`. Not saved.
+    accuracy_range_ : (float, float)
+        The same from one end of `noise_rate_range_` to the other, with a margin for chance. Not saved.
     review_ : Review
         How many labels were ``checked`` and ``found`` wrong, the ``hit_rate``, how many wrong ones are probably
         ``remaining``, and whether more checks are ``worthwhile``. Not saved.
@@ -206,7 +208,7 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         self.classes_, self.class_shares_ = task.classes, examples.shares(task.n_outputs)
         self.subgroups_ = None if subgroups is None else subgroup_table(examples, verdict, parts, task.classes)
         self.pred_probs_ = verdict.prior / verdict.prior.sum(1, keepdims=True, dtype=float)
-        self.accuracy_: float | None = task.accuracy(examples, verdict)
+        self.accuracy_, self.accuracy_range_ = task.accuracy(examples, verdict)
         self.transition_matrix_, quality = (
             verdict.findings["transition_matrix_"],
             verdict.findings["annotator_quality_"],
@@ -227,7 +229,7 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         verdict = self._fit(X, task, examples, index_of(X, y), callbacks)
         self.classes_, self.class_shares_, self.pred_probs_ = task.classes, task.shares(examples), verdict.prior
         self.transition_matrix_ = verdict.findings["transition_matrix_"]
-        self.annotator_quality_ = self.subgroups_ = self.accuracy_ = None
+        self.annotator_quality_ = self.subgroups_ = self.accuracy_ = self.accuracy_range_ = None
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:

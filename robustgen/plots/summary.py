@@ -35,6 +35,7 @@ class Summary:
     known : False if the features say nothing about the labels
     checks : what the checked labels showed, as sentences
     accuracy, agreement : of a model of classes: with the true labels, and out of sample with the given ones
+    accuracy_range : the former, over the range of the wrong share
     annotators : each one's accuracy, lowest first
     """
 
@@ -46,6 +47,7 @@ class Summary:
     checks: list[str]
     accuracy: float | None = None
     agreement: float | None = None
+    accuracy_range: tuple[float, float] | None = None
     annotators: pd.Series | None = None
 
     @classmethod
@@ -58,8 +60,8 @@ class Summary:
         given = model.label_issues_["given"]
         predicted = model.classes_[np.asarray(model.pred_probs_).argmax(1)]
         agreement = float(np.mean(predicted[given.notna()] == given.dropna().to_numpy(object)))
-        people = model.annotator_quality_
-        return cls(*noise, model.accuracy_, agreement, None if people is None else people.dropna().sort_values())
+        people = None if model.annotator_quality_ is None else model.annotator_quality_.dropna().sort_values()
+        return cls(*noise, model.accuracy_, agreement, model.accuracy_range_, people)
 
     @property
     def noun(self) -> str:
@@ -73,10 +75,13 @@ class Summary:
 
     @property
     def span(self) -> str:
-        """The range, to as many digits as its width supports."""
-        digits = 0 if self.high - self.low > 0.03 else 1
-        low, high = (f"{share:.{digits}%}" for share in (self.low, self.high))
-        return low if low == high else f"{low} to {high}"
+        """The range of the wrong share, in words."""
+        return _span(self.low, self.high)
+
+    @property
+    def accuracy_span(self) -> str:
+        """The same for the accuracy, if there is one."""
+        return _span(*self.accuracy_range) if self.accuracy_range else ""
 
     @property
     def advice(self) -> str:
@@ -93,6 +98,13 @@ def parts_of(model: RobustEstimator, X: Any) -> pd.DataFrame:
         return pd.DataFrame()
     parts = weak_slices(model, X) if model.subgroups_ is None else model.subgroups_
     return parts.sort_values("error", ascending=False)
+
+
+def _span(*ends: float) -> str:
+    """Two shares, to as many digits as the distance between them supports."""
+    digits = 0 if ends[1] - ends[0] > 0.03 else 1
+    low, high = (f"{share:.{digits}%}" for share in ends)
+    return low if low == high else f"{low} to {high}"
 
 
 def _checks(review: Review) -> list[str]:

@@ -18,7 +18,8 @@ from robustgen.core.stored import storable
 from robustgen.games.robust import cross_entropy
 from robustgen.noise import annotators
 from robustgen.noise.audit import Audit, audit
-from robustgen.noise.floors import even_matrix
+from robustgen.noise.disputes import ROWS, margin
+from robustgen.noise.floors import LEAST, even_matrix
 from robustgen.noise.model import NoiseModel
 from robustgen.noise.votes import consensus
 from robustgen.tasks.arguments import examples_of, weights_of
@@ -85,10 +86,19 @@ class Classes(Task):
     def neutral(self, outputs: Tensor) -> Tensor:
         return outputs if self.class_weights is None else outputs - self.class_weights.log()
 
-    def accuracy(self, examples: Examples, verdict: Verdict) -> float:
-        """The chance that the out-of-sample prediction of a labelled row is its true class."""
+    def accuracy(self, examples: Examples, verdict: Verdict) -> tuple[float, tuple[float, float]]:
+        """The chance that the out-of-sample prediction of a labelled row is its true class, and its 90% range.
+
+        Wrong labels are taken to be among the disputed ones, so each one more is a prediction that was right after all.
+        """
+        known = examples.labelled | examples.checked
         right = np.take_along_axis(verdict.posterior, verdict.prior.argmax(1)[:, None], 1)[:, 0]
-        return float(np.average(right, weights=examples.weights * (examples.labelled | examples.checked)))
+        accuracy = float(np.average(right, weights=examples.weights * known).clip(0, 1))
+        # Labels show the accuracy only as far as they were not drawn at random, so its sampling error grows.
+        signal = max(LEAST, 1 - verdict.rate / (1 - 1 / self.n_outputs))
+        by_chance = margin(signal * accuracy + (1 - signal) / self.n_outputs, min(ROWS, known.sum())) / signal
+        low, high = (accuracy + end - verdict.rate for end in verdict.rate_range)
+        return accuracy, (max(0.0, low - by_chance), min(1.0, high + by_chance))
 
     def teachable(self, examples: Examples) -> np.ndarray:
         """The pool hardly ever predicts a rare class, so it would teach C to forget that class."""

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.special import ndtr
 from sklearn.datasets import load_digits, make_blobs
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import GridSearchCV
@@ -51,6 +52,7 @@ def test_it_undoes_most_of_the_harm_of_noise(digits, noise, rate):
     assert model.noise_rate_range_[0] < wrong.mean() < model.noise_rate_range_[1]
     assert (issues.flagged == wrong).mean() > 0.95 and (issues.suggested == truth).mean() > 0.95
     assert model.predict_proba(X_test).max(1).mean() == pytest.approx(accuracy, abs=0.09)
+    assert model.accuracy_range_[0] < accuracy < model.accuracy_range_[1] < model.accuracy_range_[0] + 0.12
     assert {"classifier", "generator", "critic"} <= model.history_[-1].keys()
     y_new = noise(y_test, rate, 1)
     assert (model.find_label_issues(X_test, y_new).flagged == (y_new != y_test)).mean() > 0.94
@@ -76,6 +78,20 @@ def test_pred_probs_know_nothing_of_a_rows_own_label():
         right = RobustClassifier().fit(X, y).pred_probs_.argmax(1) == truth
         gaps.append(right[y == truth].mean() - right[y != truth].mean())
     assert abs(np.mean(gaps)) < 0.1
+
+
+@pytest.mark.parametrize(("rate", "noise"), [(0, "auto"), (0.2, 0.2), (0.2, "auto")])
+def test_the_accuracy_is_bayes_if_the_noise_is_known_and_within_its_range_if_not(rate, noise):
+    rng = np.random.default_rng(0)
+    truth = np.arange(16_000) % 2  # Under this noise, the sampling error is then a third of the tolerance.
+    X = rng.normal(size=(16_000, 3)) + np.outer(truth, [1.6, 0, 0])
+    model = RobustClassifier(noise=noise, steps=60).fit(X, symmetric_noise(truth, rate))
+    (low, high), bayes = model.accuracy_range_, ndtr(0.8)
+    assert low < bayes < high and low < model.accuracy_ < high
+    if noise == rate or not rate:
+        assert model.accuracy_ == pytest.approx(bayes, abs=0.02)
+    if noise == rate:
+        assert high - low < 0.08
 
 
 def test_verified_rows_are_never_overruled(blobs):

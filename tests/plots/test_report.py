@@ -37,6 +37,7 @@ def model():
         noise_rate_=0.425,
         noise_rate_range_=(0.4, 0.46),
         accuracy_=0.77,
+        accuracy_range_=(0.72, 0.83),
         review_=SimpleNamespace(checked=0),
         next_to_review=lambda n: np.array([3, 0, 1, 2]),
         subgroups_=None,
@@ -107,7 +108,7 @@ def test_report_in_a_browser(model, page, tmp_path):
     page.goto((tmp_path / "report.html").as_uri())
     assert page.locator(".big").all_inner_texts() == ["40% to 46%", "2", "80.0%"]
     quality = page.inner_text("#model")
-    for part in ["50.0%", "77.0%", "+5.0 points", "25.0%, with 95% confidence", "rows are new"]:
+    for part in ["50.0%", "77.0%", "72% to 83%", "+5.0 points", "25.0%, with 95% confidence", "rows are new"]:
         assert part in quality
     assert page.locator("#matrix tr:last-child td").all_inner_texts() == ["0%", "25%", "75%"]
     assert page.locator("#by-class td:nth-child(3)").all_inner_texts() == ["90.0%", "40.0%", "0.0%"]
