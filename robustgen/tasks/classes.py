@@ -133,7 +133,10 @@ class Classes(Task):
         return self._verdict(replace(verdict.findings["audit"], posterior=posterior), examples)
 
     def calibrate(self, outputs: Tensor, verdict: Verdict, examples: Examples) -> tuple[float, Tensor | float]:
-        """C becomes as sure as the pool, whose sureness was measured out of sample, and gets its class shares."""
+        """C becomes as sure as the pool, whose sureness was measured out of sample, and gets its class shares.
+
+        The views may know what C does not, so it gets no surer than the very rows that it has learned from bear out.
+        """
         every = 1 + outputs.numel() // CALIBRATION_CELLS
         logits, prior = self.neutral(outputs[::every]).T.contiguous(), torch.from_numpy(verdict.prior[::every].T)
         weights = torch.from_numpy(examples.weights[::every] / examples.weights[::every].sum())
@@ -155,7 +158,8 @@ class Classes(Task):
             spread = (chances.square().sum(0) @ weights - mean.square().sum()).clamp_min(1e-9)
             shift += (shares / mean).log()
             step = float((sureness - least).clamp_min(1e-9) / spread) ** 0.5
-            scale = float(np.clip(scale * np.clip(step, 0.9, 1.1), *SCALES))
+            borne_out = float((truth * logits).sum(0) @ weights / ((chances * logits).sum(0) @ weights + 1e-9))
+            scale = float(np.clip(scale * np.clip(min(step, borne_out), 0.9, 1.1), *SCALES))
         return scale, shift - scale * centre + (1 - scale) * lean
 
     def _verdict(self, found: Audit, examples: Examples) -> Verdict:
