@@ -30,7 +30,7 @@ def build_classifier(recipe: Recipe, survey: Survey, n_outputs: int) -> Members:
         return Committee(
             [ConvNet(shape, n_outputs, recipe.width, recipe.depth) for _ in range(recipe.members)], n_outputs
         )
-    ramps = Ramps.where_useful(sample, sample, form == "table")
+    ramps = Ramps.where_useful(sample, sample, form == "table").with_steps(sample, survey.cuts)
     return StackedMLP(ramps, (recipe.width,) * recipe.depth, n_outputs, recipe.members)
 
 

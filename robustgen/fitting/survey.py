@@ -12,13 +12,15 @@ from robustgen.core.examples import Examples
 from robustgen.core.threads import on_one_blas_thread
 from robustgen.fitting.geometry import Geometry
 from robustgen.tasks.base import Task, Verdict
-from robustgen.views.base import Scorer, View, joined
+from robustgen.views.base import Cut, Scorer, View, joined
+from robustgen.views.boosting import BOOSTING
 from robustgen.views.neighbours import NEIGHBOURS
 
 # Rows from which lengths and quantiles are measured.
 SAMPLE = {"table": 4000, "vector": 4000, "text": 4000, "image": 1000}
 INTRICATE = (0.06, 0.22)  # The range of the share of what the views explain that the ridge misses.
 LUCK = 12  # Over rows times outputs, this is the share of the labels' variance that more views may explain by chance.
+JAGGED = 0.1  # If boosting has this much less squared error than every smooth view, the labels change in steps.
 SCARCE = (2, 15)  # The range of the rows for each weight of a linear model.
 FADING = (10_000, 60_000)  # Over this range of rows, the network takes over the choice of the columns that matter.
 
@@ -34,6 +36,7 @@ class Survey:
     scorers : what makes the columns that views appended to the rows
     verdict : the task's `glance` at the views, if there are any
     intricacy : from 0, if a sum of the columns' effects explains all that trees do, to 1, if trees explain far more
+    cuts : the columns and thresholds at which the labels change in steps, if they do, the largest step first
     """
 
     examples: Examples
@@ -43,14 +46,15 @@ class Survey:
     scorers: list[Scorer]
     verdict: Verdict | None
     intricacy: float
+    cuts: list[Cut]
 
     @classmethod
     @on_one_blas_thread
     def of(cls, examples: Examples, task: Task, views: Sequence[View], seed: int) -> Self:
-        seen, predictions, scorers = _look(examples, task, views, seed)
+        seen, predictions, scorers, cuts = _look(examples, task, views, seed)
         verdict = task.glance(seen, predictions, seed) if predictions else None
         if verdict is not None and (mended := task.mended(examples, verdict)) is not None:
-            mended, predictions, scorers = _look(mended, task, views, seed)
+            mended, predictions, scorers, cuts = _look(mended, task, views, seed)
             seen = replace(examples, rows=mended.rows, relevance=mended.relevance)
             verdict = task.glance(seen, predictions, seed)
         examples = seen
@@ -72,6 +76,7 @@ class Survey:
             verdict,
             # If no view finds anything, the network may yet find a pattern that is finer still.
             _intricacy(examples, task, predictions) if verdict is not None and verdict.informative else 1.0,
+            [] if geometry.scales is None else [(column, at * float(geometry.scales[column])) for column, at in cuts],
         )
 
     @property
@@ -104,18 +109,31 @@ def _intricacy(examples: Examples, task: Task, predictions: dict[str, np.ndarray
     return float(np.interp((everything - additive - LUCK / signal.size) / (everything + 1e-9), INTRICATE, (0, 1)))
 
 
+def _jagged(examples: Examples, task: Task, predictions: dict[str, np.ndarray]) -> bool:
+    if task.kind != "classes":  # Boosting beats a ridge at nearly any numbers, smooth or not.
+        return False
+    rows = examples.some(SAMPLE["table"], 0)
+    signal = task.signal(examples.given[rows])
+    trees, *smooth = (
+        examples.weights[rows] @ np.square(predictions[name][rows] - signal).sum(1)
+        for name in (BOOSTING, "ridge", NEIGHBOURS)
+        if name in predictions
+    )
+    return bool(trees < (1 - JAGGED) * min(smooth))
+
+
 def _look(
     examples: Examples, task: Task, views: Sequence[View], seed: int
-) -> tuple[Examples, dict[str, np.ndarray], list[Scorer]]:
-    """The examples with the columns and the relevance that the views add, and the views' predictions and scorers."""
+) -> tuple[Examples, dict[str, np.ndarray], list[Scorer], list[Cut]]:
+    """The examples with the columns and the relevance that the views add, and the rest of what they found."""
     predictions: dict[str, np.ndarray] = {}
-    scorers = []
+    scorers, cuts = [], None
     for view in views:
         found = view.cross_fit(examples, task, seed)
-        predictions |= found.predictions
+        predictions, cuts = predictions | found.predictions, found.cuts or cuts
         if found.scorer is not None and found.columns is not None:
             scorers.append(found.scorer)
             examples = replace(examples, rows=joined(examples.rows, found.columns), relevance=None)
         if found.relevance is not None:
             examples = replace(examples, relevance=found.relevance)
-    return examples, predictions, scorers
+    return examples, predictions, scorers, cuts() if cuts and _jagged(examples, task, predictions) else []

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from robustgen.core.stored import storable
 
 MAX_RAMPED = 32  # Columns. More would cost more than the rest of the first layer.
+MAX_STEPS, STEP_WIDTH, STEP_HEIGHT = 24, 0.05, 0.5  # Steep ramps. Half of one's run and rise, in standard deviations.
 
 
 def two_valued(sample: Tensor) -> Tensor:
@@ -88,6 +89,19 @@ class Ramps(nn.Module):
             slopes = n_knots / 2 / spreads
             ramps.weight[columns.repeat(n_knots), torch.arange(len(knots))] = slopes
             ramps.bias, ramps.heights = -knots * slopes, spreads / n_knots**0.5
+        return ramps
+
+    def with_steps(self, sample: Tensor, cuts: Sequence[tuple[int, float]]) -> Self:
+        """These ramps and steep ones at the first `cuts`, each a column of `sample` and a threshold."""
+        indicators = two_valued(sample).tolist()
+        if not (cuts := [cut for cut in cuts if not indicators[cut[0]]][:MAX_STEPS]):
+            return self
+        columns, knots = map(torch.tensor, zip(*cuts, strict=True))
+        ramps, spreads = type(self)(sample.shape[1], self.n_ramps + len(cuts)), sample[:, columns].std(0)
+        slopes = 1 / (STEP_WIDTH * spreads)
+        ramps.weight = torch.cat([self.weight, nn.functional.one_hot(columns, sample.shape[1]).T * slopes], 1)
+        ramps.bias = torch.cat([self.bias, -knots * slopes])
+        ramps.heights = torch.cat([self.heights, STEP_HEIGHT * spreads])
         return ramps
 
     def forward(self, x: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """What every view is."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -12,6 +13,8 @@ from robustgen.core.examples import Examples
 from robustgen.core.model import Rows
 from robustgen.data.rows import Encoder
 from robustgen.tasks.base import Task
+
+type Cut = tuple[int, float]
 
 
 @dataclass(frozen=True)
@@ -42,12 +45,14 @@ class Scores:
     predictions : by name, predictions of the task's `signal`, in its shape
     relevance : how much each column of the rows matters, if the view can tell
     scorer, columns : a `Scorer`, and its columns for the examples themselves, cross-fitted
+    cuts : lists the columns and thresholds at which trees split the rows, the most useful first. That takes a while
     """
 
     predictions: dict[str, np.ndarray]
     relevance: np.ndarray | None = None
     scorer: Scorer | None = None
     columns: np.ndarray | None = None
+    cuts: Callable[[], list[Cut]] | None = None
 
 
 class View(ABC):

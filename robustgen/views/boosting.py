@@ -1,5 +1,6 @@
 """Gradient-boosted trees from LightGBM, one model for each fold."""
 
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Self
 
@@ -8,11 +9,12 @@ import torch
 
 from robustgen.core.examples import Examples
 from robustgen.tasks.base import Task
-from robustgen.views.base import Scores, Source, View
+from robustgen.views.base import Cut, Scores, Source, View
 
 if TYPE_CHECKING:
     from lightgbm import Booster
 
+BOOSTING = "boosting"
 N_FOLDS = 4
 MAX_ROWS, MAX_CELLS = 100_000, 4_000_000
 MAX_OUTPUTS = 8  # Each output takes trees of its own. Beyond this, the forest gives more for the time.
@@ -52,7 +54,17 @@ class Boosting(View):
                 x = examples.rows[part].numpy()
                 scores[part] = np.column_stack([models[fold].predict(x, num_threads=scoring) for models in grown])
         scores = np.c_[1 - scores, scores] if scores.shape[1] < signal.shape[1] else scores
-        return Scores({"boosting": scores})
+        return Scores({BOOSTING: scores}, cuts=lambda: _cuts([model for models in grown for model in models]))
+
+
+def _cuts(models: list[Booster]) -> list[Cut]:
+    gains = defaultdict[Cut, float](float)
+    nodes = [tree["tree_structure"] for model in models for tree in model.dump_model()["tree_info"]]
+    while nodes:
+        if "threshold" in (node := nodes.pop()):
+            gains[node["split_feature"], node["threshold"]] += node["split_gain"]
+            nodes += node["left_child"], node["right_child"]
+    return sorted(gains, key=gains.__getitem__, reverse=True)
 
 
 def _grow(

@@ -52,6 +52,13 @@ def test_irrelevant_columns_do_not_hide_a_ring():
     assert RobustClassifier().fit(X[:3000], y[:3000]).score(X[3000:], y[3000:]) > 0.94
 
 
+def test_a_rule_of_thresholds_is_learned_nearly_as_trees_learn_it():
+    X = np.random.default_rng(0).lognormal(size=(7000, 8))
+    y = (X[:, 0] > 1.3) & (X[:, 1] < 2) | (X[:, 2] > 0.5) & (X[:, 2] < 0.7) | (X[:, 3] > 5)
+    model = RobustClassifier().fit(X[:2000], y[:2000])
+    assert model.score(X[2000:], y[2000:]) > 0.98 and left_alone(model)  # Ramps at quantiles alone reach 96%.
+
+
 def test_a_lookup_of_repeated_rows_is_learned():
     product, label = np.tile(np.arange(60), 10), np.random.default_rng(0).integers(3, size=60)
     X = pd.DataFrame({"product": [f"p{number}" for number in product]})
