@@ -20,7 +20,7 @@ DETAIL = (0.5, 2.0)  # Likewise on the rate of orthogonal steps, which learn fin
 SMOOTH, FEW_ROWS = 0.2, 1500  # and wrong labels too, so that a table of less intricacy or fewer rows takes none.
 QUICKER = 0.65  # On many rows, orthogonal steps need this share of the usual number.
 LARGER, MAX_BATCH = 1.7, 512  # On fewer, they learn as much from larger batches, which spread their cost.
-NARROW = 96  # Up to twice the usual rows, they also learn as much in networks of this width.
+NARROW = 96  # Up to twice the usual rows, they also learn as much in networks of this width, unless the ball is wide.
 SCARCE_EFFORT = 1.3  # The least factor where rows are scarce, since C must then learn them all damaged.
 TEACHING = 0.5  # The `teaching` of the smoothest rows, which the pool of views fits better than a network does.
 SCARCE_MEMBERS = 8  # On a few such rows, networks differ most and cost least.
@@ -79,7 +79,7 @@ class Recipe:
         size = min(MAX_BATCH, round(LARGER * detailed.batch_size / 16) * 16)
         growth = size / detailed.batch_size
         pace = replace(detailed, batch_size=size, rate=detailed.rate * growth**0.5)
-        small = n <= 2 * USUAL_ROWS and task.n_outputs <= NARROW / 3
+        small = n <= 2 * USUAL_ROWS and task.n_outputs <= NARROW / 3 and self.settings.radius == "auto"
         return replace(recipe, width=NARROW if small else self.width, pace=pace, steps=recipe.steps / growth)
 
     @property
