@@ -42,7 +42,7 @@ class Signs(NamedTuple):
 
 WEIGHTS = {
     "even": Signs(-0.2, gain=0.85, shared=23, random=-2.5),
-    "uneven": Signs(-8.6, judged=1, stubborn=1.8, distinct=14, random=-9),
+    "uneven": Signs(-5.2, judged=1, stubborn=2, distinct=10, rate=-1.9, random=-7.7),
     "missed": Signs(-4.5, distinct=12, rate=13),
 }
 
