@@ -118,6 +118,9 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
     (True, True)
     """
 
+    accuracy_: float | None
+    accuracy_range_: tuple[float, float] | None
+
     def __init__(
         self,
         radius: float | str = "auto",

@@ -20,7 +20,9 @@ from robustgen.views.neighbours import NEIGHBOURS
 SAMPLE = {"table": 4000, "vector": 4000, "text": 4000, "image": 1000}
 INTRICATE = (0.06, 0.22)  # The range of the share of what the views explain that the ridge misses.
 LUCK = 12  # Over rows times outputs, this is the share of the labels' variance that more views may explain by chance.
-JAGGED = 0.1  # If boosting has this much less squared error than every smooth view, the labels change in steps.
+# Labels change in steps if boosting has this share less squared error than every smooth view. Wrong labels add to all
+# errors alike, so the same share of what boosting explains will do too, unless that is slight beside the error.
+JAGGED, SLIGHT = 0.1, 0.03
 SCARCE = (2, 15)  # The range of the rows for each weight of a linear model.
 FADING = (10_000, 60_000)  # Over this range of rows, the network takes over the choice of the columns that matter.
 
@@ -115,11 +117,12 @@ def _jagged(examples: Examples, task: Task, predictions: dict[str, np.ndarray]) 
     rows = examples.some(SAMPLE["table"], 0)
     signal = task.signal(examples.given[rows])
     trees, *smooth = (
-        examples.weights[rows] @ np.square(predictions[name][rows] - signal).sum(1)
+        np.square(predictions[name][rows] - signal).sum()
         for name in (BOOSTING, "ridge", NEIGHBOURS)
         if name in predictions
     )
-    return bool(trees < (1 - JAGGED) * min(smooth))
+    left, explained = min(smooth), np.square(signal - signal.mean(0)).sum() - trees
+    return bool(left - trees > np.clip(JAGGED * explained, SLIGHT * left, JAGGED * left))
 
 
 def _look(

@@ -12,6 +12,9 @@ from robustgen.core.stored import storable
 
 MAX_RAMPED = 32  # Columns. More would cost more than the rest of the first layer.
 MAX_STEPS, STEP_WIDTH, STEP_HEIGHT = 24, 0.05, 0.5  # Steep ramps. Half of one's run and rise, in standard deviations.
+# No steep ramp has this share of the rows within this many deviations, as a heap of zeros would be: a slight error of
+# measurement would carry them all across.
+CROWDED, NEAR = 0.5, 0.3
 
 
 def two_valued(sample: Tensor) -> Tensor:
@@ -92,16 +95,25 @@ class Ramps(nn.Module):
         return ramps
 
     def with_steps(self, sample: Tensor, cuts: Sequence[tuple[int, float]]) -> Self:
-        """These ramps and steep ones at the first `cuts`, each a column of `sample` and a threshold."""
+        """These ramps and steep ones at the first `cuts`, each a column of `sample` and a threshold.
+
+        Where no row has a value near the threshold, as between two counts, the ramp spans the whole gap.
+        """
         indicators = two_valued(sample).tolist()
         if not (cuts := [cut for cut in cuts if not indicators[cut[0]]][:MAX_STEPS]):
             return self
-        columns, knots = map(torch.tensor, zip(*cuts, strict=True))
-        ramps, spreads = type(self)(sample.shape[1], self.n_ramps + len(cuts)), sample[:, columns].std(0)
-        slopes = 1 / (STEP_WIDTH * spreads)
-        ramps.weight = torch.cat([self.weight, nn.functional.one_hot(columns, sample.shape[1]).T * slopes], 1)
-        ramps.bias = torch.cat([self.bias, -knots * slopes])
-        ramps.heights = torch.cat([self.heights, STEP_HEIGHT * spreads])
+        columns, thresholds = map(torch.tensor, zip(*cuts, strict=True))
+        values = sample[:, columns]
+        below = values.where(values <= thresholds, values.amin(0)).amax(0)
+        above = values.where(values > thresholds, values.amax(0)).amin(0)
+        knots, spreads = (below + above) / 2, values.std(0)
+        slopes = 1 / torch.maximum(STEP_WIDTH * spreads, above - knots)
+        kept = ((values - knots).abs() < NEAR * spreads).float().mean(0) < CROWDED
+        ramps = type(self)(sample.shape[1], self.n_ramps + int(kept.sum()))
+        weight = nn.functional.one_hot(columns, sample.shape[1]).T * slopes
+        ramps.weight = torch.cat([self.weight, weight[:, kept]], 1)
+        ramps.bias = torch.cat([self.bias, -(knots * slopes)[kept]])
+        ramps.heights = torch.cat([self.heights, STEP_HEIGHT * spreads[kept]])
         return ramps
 
     def forward(self, x: Tensor) -> Tensor:

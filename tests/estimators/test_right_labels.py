@@ -59,6 +59,13 @@ def test_a_rule_of_thresholds_is_learned_nearly_as_trees_learn_it():
     assert model.score(X[2000:], y[2000:]) > 0.98 and left_alone(model)  # Ramps at quantiles alone reach 96%.
 
 
+def test_a_heap_of_zeros_may_be_measured_with_a_slight_error():
+    rng, y = np.random.default_rng(0), np.arange(4000) % 2
+    X = rng.exponential(size=(4000, 10)) * (rng.random((4000, 10)) < np.where(y[:, None], 0.4, 0.05))
+    model, blurred = RobustClassifier().fit(X[:1000], y[:1000]), X + rng.normal(0, 0.03, X.shape)
+    assert model.score(blurred[1000:], y[1000:]) > model.score(X[1000:], y[1000:]) - 0.02
+
+
 def test_a_lookup_of_repeated_rows_is_learned():
     product, label = np.tile(np.arange(60), 10), np.random.default_rng(0).integers(3, size=60)
     X = pd.DataFrame({"product": [f"p{number}" for number in product]})
