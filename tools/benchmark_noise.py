@@ -148,6 +148,8 @@ def compare(arguments):
         {name: make for name, make in contenders.items() if name.startswith(tuple(arguments.only))}, arguments
     )
     print(results.pivot_table("error", "table", ["labels", "model"], sort=False).round(1).to_string())
+    if "flagged" in results:
+        print(results.nlargest(3, "flagged")[["table", "model", "flagged"]].round(1).to_string(index=False))
     if arguments.picture:
         spoiled = results.query("kind == 'distinct' and labels == 'spoiled'")
         draw(spoiled.pivot_table("error", "table", "model", sort=False), arguments.picture)
