@@ -7,11 +7,13 @@ as log-odds. The weights come from public tables with right and spoiled labels; 
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit
 
 from robustgen.noise.floors import LEAST, regions, tally
 
 SUREST = 0.1  # The share of the rows in which overlap should have faded.
+THINNEST = 0.25  # Noise may vary with the features, but leaves even a class's surest rows this share of its rate.
 TRUSTED = 3.0  # Nats. A larger gain may as well come from a form that happens to fit, so it counts less.
 
 
@@ -72,5 +74,9 @@ def stubborn(predicted: np.ndarray, given: np.ndarray) -> float:
     sizes, deep = np.bincount(region, minlength=k), disputed & inner
     forth = tally(region[deep], given[deep], k)
     back = forth.T * sizes[:, None] / np.minimum.outer(sizes, sizes).clip(1)  # Overlap fills a small class too.
-    one_way = (forth - back - np.sqrt(forth + back)).clip(0).sum() / (inner.mean() * disputed.sum() + 1)
+    excess = (forth - back - np.sqrt(forth + back)).clip(0).sum(1)
+    # Rows of which nothing is known all fall in the commonest class, and their disputes run one way too.
+    top = pd.Series(-lead).groupby(region).rank(pct=True, method="first").to_numpy() <= SUREST
+    ceiling = (np.bincount(region[disputed & top], minlength=k) + 1) / (SUREST * THINNEST)
+    one_way = np.minimum(excess, ceiling).sum() / (inner.mean() * disputed.sum() + 1)
     return float(np.log(lasting + one_way + LEAST))

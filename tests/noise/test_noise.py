@@ -92,6 +92,13 @@ def test_disputes_from_noise_are_stubborn_and_those_from_overlap_are_not(seed):
     assert stubborn(prior.T, truth) < -3
 
 
+def test_rows_of_which_nothing_is_known_are_not_one_way_noise():
+    chance = np.repeat([0.01, 0.47, 0.99], [1200, 1600, 1200])
+    given = (np.random.default_rng(0).random(4000) < np.where(chance == 0.47, chance, chance.round())).astype(int)
+    found = audit([np.c_[1 - chance, chance].astype("f4")], examples_of(given), 0)
+    assert p_wrong(found, given).mean() < 0.01 and found.rate_range[0] == 0
+
+
 @pytest.mark.parametrize(
     "matrix",
     [np.eye(3), 0.55 * np.eye(3) + 0.15, [[0.6, 0.4, 0], [0, 0.6, 0.4], [0.4, 0, 0.6]], [[0.95, 0.05], [0.3, 0.7]]],
