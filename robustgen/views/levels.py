@@ -40,7 +40,8 @@ class Levels(View):
     """It appends columns for the views that follow and for the network.
 
     A training row's column rests on the rows before it in a random order, as in CatBoost. If it rested on all others,
-    a model that knows the level could read the row's own label from what is missing.
+    a model that knows the level could read the row's own label from what is missing. The encoder keeps
+    only levels of two rows or more, so a training row counts as having a level only if two others have it too.
     """
 
     appends = True
@@ -62,9 +63,10 @@ class Levels(View):
         mean, directions = _leading(signal, weights)
         signal, used, tables, columns, fits = ((signal - mean) @ directions).astype(np.float32), [], [], [], []
         for k, (levels, count) in enumerate(zip(self.levels.T, self.counts, strict=True)):
-            levels, left = np.where(levels < 0, count, levels), signal
+            kept = np.where(levels < 0, count, levels)
+            levels, left = np.where(_others(kept, examples.groups) > 1, kept, count), signal
             if self.ordered[k]:
-                bands = np.digitize(levels, np.unique(np.quantile(levels, np.arange(1, BANDS) / BANDS)))
+                bands = np.digitize(kept, np.unique(np.quantile(kept, np.arange(1, BANDS) / BANDS)))
                 left = signal - _shrunk(_Sums(bands, BANDS, signal, weights, turns).others, 1.0)
             if not _explains(_Sums(levels, count, left, weights, turns), left, weights, examples.groups):
                 continue
@@ -72,7 +74,8 @@ class Levels(View):
             error, prior = min((weights @ np.square(_shrunk(sums.others, p) - signal).sum(1), p) for p in PRIORS)
             scale = np.float32(_shrunk(sums.others, prior)[:, 0].std())
             used.append(k)
-            tables.append(_shrunk(sums.totals, prior) / scale)
+            totals = np.vstack([_Sums(kept, count, signal, weights, turns).totals[:-1], sums.totals[-1]])
+            tables.append(_shrunk(totals, prior) / scale)
             columns.append(_shrunk(sums.earlier, prior) / scale)
             fits.append((error, _shrunk(sums.others, prior)))
         if not used:
@@ -97,6 +100,12 @@ class _Sums:
         starts = running[keys.searchsorted(np.arange(count + 2) * stride)]
         self.totals, self.earlier = np.diff(starts, axis=0), running[cells] - starts[levels]
         self.others = self.totals[levels] - by_cell[cells]
+
+
+def _others(levels: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each row, how many outside its group have its level."""
+    _, cells, sizes = np.unique(levels * np.int64(groups.max() + 1) + groups, return_inverse=True, return_counts=True)
+    return np.bincount(levels)[levels] - sizes[cells]
 
 
 def _shrunk(sums: np.ndarray, prior: float) -> np.ndarray:

@@ -66,6 +66,16 @@ def test_a_heap_of_zeros_may_be_measured_with_a_slight_error():
     assert model.score(blurred[1000:], y[1000:]) > model.score(X[1000:], y[1000:]) - 0.02
 
 
+def test_the_estimate_of_accuracy_counts_no_level_that_the_model_cannot_keep():
+    rng = np.random.default_rng(0)
+    patient, label = rng.integers(1000, size=6000), rng.integers(2, size=1000)
+    X, y = pd.DataFrame({"patient": [f"p{n}" for n in patient], "pulse": rng.normal(size=6000)}), label[patient]
+    model = RobustClassifier().fit(X[:2000], y[:2000])
+    best = 1 - (1 + 2) * np.exp(-2) / 2  # With two visits on average, so many patients are kept. The rest are a toss.
+    assert [model.accuracy_, model.score(X[2000:], y[2000:])] == pytest.approx([best, best], abs=0.04)
+    assert left_alone(model)
+
+
 def test_a_lookup_of_repeated_rows_is_learned():
     product, label = np.tile(np.arange(60), 10), np.random.default_rng(0).integers(3, size=60)
     X = pd.DataFrame({"product": [f"p{number}" for number in product]})
