@@ -20,7 +20,7 @@ def test_the_judge_sharpens_a_ring_and_loses_no_mode():
     model.judge_, model.candidates_ = None, 1
     raw = cdist(model.sample(3000), RING_CENTRES) < 0.15
     assert judged.mean(0).min() > 0.03 and judged.any(1).mean() > 0.9
-    assert 0.6 < raw.any(1).mean() < judged.any(1).mean()
+    assert 0.6 < raw.any(1).mean() < judged.any(1).mean() - 0.1
 
 
 @pytest.mark.parametrize(
