@@ -90,7 +90,8 @@ class Date:
         self.zone = "UTC" if zoned else None
         self.step = 86_400 if not np.nan_to_num(seconds % 86_400).any() else 1
         parts = self._parts(seconds)
-        self.scaler = Scaler().fit(parts.round(9))  # Or the rounding error in sin(π) would be scaled up to 1.
+        # Rounded, or the rounding error in sin(π) would be scaled up to 1.
+        self.scaler = Scaler().fit(parts.round(9), rankable=[0])
         self.width = parts.shape[1]
 
     def encode(self, seconds: np.ndarray, index: Index) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Choosing the encoder for whatever a user passes as X."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ def fit_encoder(
     device: str | torch.device = "cpu",
     seed: int = 0,
     keep_width: bool = False,
+    measured: Collection[str] = (),
 ) -> Encoder:
     """Pick an encoder for `X` and fit it, without labels, on a bounded sample of the rows.
 
@@ -41,6 +43,8 @@ def fit_encoder(
     seed : int
     keep_width : bool
         Keep constant and identifier columns of numbers, as zeros, for a network that expects every column.
+    measured : collection of str
+        The names of columns that have a tolerance, and so are read in their own units.
 
     Examples
     --------
@@ -65,7 +69,7 @@ def fit_encoder(
         return fit_image_encoder(data, rows, backbone, str(device), seed)
     if sparse.issparse(data) and data.shape[1] > MAX_WIDTH:
         return SparseEncoder(data, rows, seed)
-    frame = isinstance(X, pd.DataFrame)
+    frame, text = isinstance(X, pd.DataFrame), holds_text(X)
     return TableEncoder(
-        data, rows, lambda: choose_backbone(backbone, "text", str(device)), seed, frame, holds_text(X), keep_width
+        data, rows, lambda: choose_backbone(backbone, "text", str(device)), seed, frame, text, keep_width, measured
     )

@@ -1,5 +1,6 @@
 """Putting numbers on a common scale."""
 
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
@@ -8,11 +9,19 @@ from robustgen.core.stored import storable
 
 BOUND = 4.0
 FARTHEST = 1e3  # Beyond this many scales, float32 cannot tell squashed values apart.
+KNOTS, KNOT_ROWS = 32, 8  # A column's ranks are linear between up to this many quantiles, with this many rows to each.
+HEAP = 1 / 16  # No one value counts for more of the rows, or a heap would leave the others no quantiles.
+# A column is crammed if it would span less than this many scales with all its quantiles as close as a quarter of them
+# are. A bell curve spans 2.5.
+CRAMMED = 0.4
 
 
-@storable("column-scaler", "centre scale reach")
+@storable("column-scaler", "centre scale reach", optional="ranks")
 class Scaler:
     """Centre each column on its median, divide by a robust scale, and squash: ``z / √(1 + (z/4)²)``.
+
+    Far values, such as -999 for unknown or the giants among amounts, can set a scale on which all others look alike.
+    Such a column's `z` is averaged with its rank before the squash. `ranks` has its number, knots and their ranks.
 
     A column with two values becomes 0 and 1, a constant one 0, and NaN stays NaN.
 
@@ -24,10 +33,14 @@ class Scaler:
            [-1.1,  0. ,  1.1,  4. ]], dtype=float32)
     """
 
-    def fit(self, block: np.ndarray) -> Self:
-        """Learn from `block`, shaped (rows, columns), ignoring NaN."""
-        columns = [_measure(column[~np.isnan(column)]) for column in np.asarray(block.T, np.float64, order="C")]
-        self.centre, self.scale, self.reach = np.array(columns).reshape(-1, 3).T.copy()
+    ranks: Sequence[tuple[int, np.ndarray, np.ndarray]] = ()
+
+    def fit(self, block: np.ndarray, rankable: Iterable[int] = ()) -> Self:
+        """Learn from `block`, shaped (rows, columns), ignoring NaN. Only the `rankable` columns may be ranked."""
+        columns = [column[~np.isnan(column)] for column in np.asarray(block.T, np.float64, order="C")]
+        self.centre, self.scale, self.reach = np.array([*map(_measure, columns)]).reshape(-1, 3).T.copy()
+        found = {int(j): _ranks_if_crammed((columns[j] - self.centre[j]) / self.scale[j]) for j in rankable}
+        self.ranks = [(j, *ranks) for j, ranks in found.items() if ranks]
         return self
 
     def transform(self, block: np.ndarray) -> np.ndarray:
@@ -35,6 +48,8 @@ class Scaler:
         with np.errstate(over="ignore"):
             wide = block - self.centre  # In float64, so that small changes in a large number survive.
             wide /= self.scale
+            for j, knots, ranks in self.ranks:
+                wide[:, j] = (wide[:, j] + np.interp(wide[:, j], knots, ranks)) / 2
             z = wide.astype(np.float32, order="C")
         z.clip(-FARTHEST, FARTHEST, out=z)
         divisor = z * z
@@ -48,7 +63,9 @@ class Scaler:
         limit = self.reach / np.hypot(1, self.reach / BOUND)
         scaled = np.clip(scaled, -limit, limit)
         z = scaled / np.sqrt(1 - (scaled / BOUND) ** 2)
-        return self.centre + z * np.where(np.isinf(self.scale), 0, self.scale)
+        for j, knots, ranks in self.ranks:
+            z[:, j] = 2 * z[:, j] - np.interp(2 * z[:, j], knots + ranks, ranks)
+        return self.centre + z.clip(-self.reach, self.reach) * np.where(np.isinf(self.scale), 0, self.scale)
 
 
 def _measure(values: np.ndarray) -> tuple[float, float, float]:
@@ -66,6 +83,19 @@ def _measure(values: np.ndarray) -> tuple[float, float, float]:
     # In a column that is nearly all one value, the spread alone would push every other value to the bound.
     scale = max(spread, distances[(len(distances) - 1) // 2] / 2)
     return centre, scale, max(2 * BOUND, min(distances[-1], FARTHEST * scale) / scale)
+
+
+def _ranks_if_crammed(z: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Quantiles of a scaled column and their ranks, which are 0 at 0 and have a standard deviation of about 1."""
+    values, counts = np.unique(z, return_counts=True)
+    if min(len(values), n_knots := min(KNOTS, len(z) // KNOT_ROWS)) < 4:  # Too few to show a gap among their like.
+        return None
+    weights = np.minimum(counts, HEAP * len(z))
+    knots = np.unique(np.quantile(values, np.linspace(0, 1, n_knots), weights=weights, method="inverted_cdf"))
+    if np.quantile(np.diff(knots), 0.25) * len(knots) >= CRAMMED:
+        return None
+    ranks = np.linspace(0, 12**0.5, len(knots))
+    return knots, ranks - np.interp(0, knots, ranks)
 
 
 @storable("whole-scaler", "centre scale")

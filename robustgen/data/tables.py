@@ -1,6 +1,6 @@
 """Encoding arrays, sparse matrices and DataFrames."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -74,6 +74,8 @@ class TableEncoder(Encoder):
         Whether `inverse` returns a DataFrame, and whether the only column is known to be text.
     keep_width : bool
         Encode ignored columns of numbers as zeros, rather than dropping them.
+    measured : collection of str
+        The names of columns that are read in their own units, and neither as codes nor by rank.
     """
 
     schema: Schema
@@ -87,6 +89,7 @@ class TableEncoder(Encoder):
         frame: bool,
         text: bool,
         keep_width: bool = False,
+        measured: Collection[str] = (),
     ) -> None:
         self.schema = schema = Schema(table, rows, frame)
         if text or schema.roles == ["identifier"]:
@@ -109,7 +112,9 @@ class TableEncoder(Encoder):
                 schema.assign(j, "constant" if part.codes else "identifier")
         numbers = np.flatnonzero(np.array(roles) == "number")
         block = self._fit_numbers(self._representative(table, rows, sample, numbers), numbers, keep_width)
-        self.coded = self._fit_levels(table, rows, roles, block)
+        free = np.array([str(schema.names[j]) not in measured for j in self.numeric], bool)
+        self.scaler = Scaler().fit(block, np.flatnonzero(free) if len(free) <= VECTOR_WIDTH else ())
+        self.coded = self._fit_levels(table, rows, roles, block, free)
 
         texts = [part for _, part in self.parts if isinstance(part, Text)]
         others = len(self.numeric) + sum(part.width > 0 for _, part in self.parts) - len(texts)
@@ -155,19 +160,17 @@ class TableEncoder(Encoder):
                 schema.needed[j], self.constants[j] = keep_width, np.nan if serial[k] else low[k]
         kept = used | keep_width
         self.numeric, self.gaps = columns[kept], np.flatnonzero((gaps & used)[kept])
-        block = np.where(used, block, low)[:, kept]
-        self.scaler = Scaler().fit(block)
-        return block
+        return np.where(used, block, low)[:, kept]
 
     def _fit_levels(
-        self, table: Any, rows: np.ndarray, roles: list[str], block: np.ndarray
+        self, table: Any, rows: np.ndarray, roles: list[str], block: np.ndarray, free: np.ndarray
     ) -> list[tuple[int, Levels]]:
         """Levels are counted on all `rows`, since in a sample most of a large table's would be seen once."""
         if not isinstance(table, pd.DataFrame | np.ndarray):
             return []
         found: dict[int, Levels | None] = {}
         whole = (np.fmax.reduce(block) - np.fmin.reduce(block) >= FEW_VALUES) & ~(block[:100] % 1 > 0).any(0)
-        for j in self.numeric[whole] if whole.sum() <= MAX_CODED else []:
+        for j in self.numeric[whole & free] if whole.sum() <= MAX_CODED else []:
             found[int(j)] = Levels.of_numbers(self._numbers(table, None, j[None], rows).ravel().astype(np.float64))
         categories = {j: part for j, part in self.parts if isinstance(part, Category)}
         for j in (j for j, role in enumerate(roles) if role in ("category", "identifier", "text")):

@@ -125,7 +125,9 @@ class RobustEstimator(Saveable, BaseEstimator):
         """Fit on the examples whose weight is above zero, and keep the result. The verdict is on all of them."""
         settings, present, device = Settings.of(self), everything.weights > 0, pick_device(self.device)
         keep_width = isinstance(settings.classifier, nn.Module)
-        encoder = fit_encoder(X, backbone=self.backbone, present=present, device=device, keep_width=keep_width)
+        encoder = fit_encoder(
+            X, backbone=self.backbone, present=present, device=device, keep_width=keep_width, measured=settings.measured
+        )
         settings = settings.measured_by(encoder)
         everything = replace(everything, rows=encoder.transform(X), form=encoder.form)
         source = Source(encoder, X, np.flatnonzero(present))

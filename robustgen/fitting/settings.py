@@ -57,12 +57,13 @@ class Settings:
                 raise ValueError("tolerances need the transport generator, and keep labels fixed: drop label_cost.")
 
     def measured_by(self, encoder: Encoder) -> Self:
-        """These settings with their `box`. The columns in it are measurements, so `encoder` stops counting levels."""
-        if self.tolerances is None:
-            return self
-        box = Box.of(encoder, self.tolerances)
-        box.drop_levels()
-        return replace(self, box=box)
+        """These settings with their `box`."""
+        return self if self.tolerances is None else replace(self, box=Box.of(encoder, self.tolerances))
+
+    @property
+    def measured(self) -> set[str]:
+        """The names of the columns that may be off."""
+        return {str(name) for name, amount in (self.tolerances or {}).items() if amount}
 
     @property
     def outside(self) -> bool:

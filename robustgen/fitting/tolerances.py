@@ -52,10 +52,6 @@ class Box:
             amounts[j] = amount
         return cls(encoder, amounts[encoder.numeric])
 
-    def drop_levels(self) -> None:
-        """Keep the encoder from treating a column that may be off as a code, whose neighbours would be unrelated."""
-        self.encoder.coded = [entry for entry in self.encoder.coded if entry[0] not in self._columns]
-
     def diagonal(self, scales: Tensor | None) -> float:
         """The longest move in the space of the ball, whose `scales` stretch the encoded features."""
         reach = self._reach.clamp_max(2 * BOUND)

@@ -105,6 +105,30 @@ def test_one_outlier_leaves_the_other_rows_alone():
     assert encode(spoiled).abs().max() < 10
 
 
+CRAMMED = {
+    "a code for unknown": lambda rng: np.where(rng.random(1000) < 0.2, -999, rng.normal(size=1000)),
+    "grades and 99": lambda rng: rng.choice([1, 2, 3, 4, 5, 99], 1000),
+    "many orders of size": lambda rng: rng.lognormal(0, 6, 1000),
+}
+
+
+@pytest.mark.parametrize("column", CRAMMED.values(), ids=CRAMMED)
+def test_far_values_leave_the_others_apart_and_in_order(column):
+    X = np.sort(column(np.random.default_rng(0)))[:, None]
+    encoder = fit_encoder(X)
+    Z = encoder.transform(X)
+    assert Z[550] - Z[250] > 0.3 and Z[:, 0].diff().min() >= 0
+    assert_close(encode(X * 7 + 1), Z, atol=1e-3, rtol=0)
+    np.testing.assert_allclose(encoder.inverse(Z)[:900], X[:900], rtol=1e-3, atol=1e-4)
+
+
+def test_ordinary_columns_are_not_ranked():
+    rng = np.random.default_rng(0)
+    for n in (40, 100, 1000):
+        X = np.c_[rng.normal(size=(n, 5)), rng.random((n, 5)), rng.poisson(3, (n, 5)), rng.gamma(2, size=(n, 5))]
+        assert not fit_encoder(X).scaler.ranks
+
+
 def test_rare_indicators_stay_indicators_and_rare_amounts_stay_apart():
     X = np.zeros((1000, 2))
     X[0, 0], X[:3, 1] = 1, [10, 20, 30]

@@ -59,6 +59,13 @@ def test_a_rule_of_thresholds_is_learned_nearly_as_trees_learn_it():
     assert model.score(X[2000:], y[2000:]) > 0.98 and left_alone(model)  # Ramps at quantiles alone reach 96%.
 
 
+def test_a_threshold_among_the_small_values_of_a_long_tail_is_learned():
+    X = np.random.default_rng(0).lognormal(0, 6, (3000, 3))
+    y = X[:, 0] * X[:, 1] > 1e-3
+    model = RobustClassifier().fit(X[:1000], y[:1000])
+    assert model.score(X[1000:], y[1000:]) > 0.95 and left_alone(model)
+
+
 def test_a_heap_of_zeros_may_be_measured_with_a_slight_error():
     rng, y = np.random.default_rng(0), np.arange(4000) % 2
     X = rng.exponential(size=(4000, 10)) * (rng.random((4000, 10)) < np.where(y[:, None], 0.4, 0.05))

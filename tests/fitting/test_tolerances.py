@@ -80,6 +80,14 @@ def test_bad_tolerances_are_named(table, settings, message):
         RobustClassifier(**settings).fit(*table)
 
 
+def test_a_long_tail_with_a_tolerance_is_moved_in_its_own_units():
+    X = np.random.default_rng(0).lognormal(0, 3, (300, 2))
+    model = RobustClassifier(tolerances={0: 0.5}, steps=2).fit(X, X[:, 0] > 1)
+    small = X[X[:, 0] < 20]
+    box = torch.stack(model.tolerance_box(small, {0: 0.5}))
+    torch.testing.assert_close(model.generator_.corners(model.encode(small)), box)
+
+
 def test_a_column_that_was_read_as_a_code_cannot_be_certified_until_it_is_given_a_tolerance():
     rng = np.random.default_rng(0)
     X = np.c_[rng.integers(200, size=1500), rng.normal(size=1500)]

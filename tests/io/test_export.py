@@ -79,6 +79,15 @@ def test_an_array_and_a_network_of_ones_own(tmp_path):
     assert prediction.dtype == bool and np.array_equal(prediction, model.predict(X))
 
 
+def test_columns_that_are_read_by_rank(tmp_path):
+    X = np.random.default_rng(0).lognormal(0, [5, 0.1, 8], (400, 3))
+    model = RobustClassifier(steps=20, random_state=0).fit(X[:200], X[:200, 0] > 0.1)
+    assert [j for j, _, _ in model.encoder_.scaler.ranks] == [0, 2]
+    X[-4:, 0] = np.nan, -1e30, 1e300, 0
+    model.save(tmp_path / "model.safetensors")
+    assert_allclose(serve(load(tmp_path / "model.safetensors"), X, tmp_path)[1], model.predict_proba(X), atol=1e-5)
+
+
 def test_tags(tmp_path):
     X = np.random.default_rng(0).normal(size=(120, 3))
     model = RobustClassifier(steps=10, random_state=0).fit(X, (X > 0).astype(int))

@@ -95,12 +95,13 @@ class Columns:
     def _scaled(self, block: str, scaler: Scaler) -> str:
         op, single = self.graph.op, np.float32
         wide = op("Div", op("Sub", block, scaler.centre), scaler.scale)
-        z = op(
-            "Clip",
-            self.graph.cast(op("Where", op("IsNaN", wide), 0.0, wide), single),
-            single(-FARTHEST),
-            single(FARTHEST),
-        )
+        wide = op("Where", op("IsNaN", wide), 0.0, wide)
+        for j, knots, ranks in scaler.ranks:
+            own, column = np.eye(len(scaler.scale))[j], op("Gather", wide, [j], axis=1)
+            climbed = op("Sub", op("Min", op("Max", column, knots[:-1]), knots[1:]), knots[:-1])
+            rank = op("Add", op("MatMul", climbed, (np.diff(ranks) / np.diff(knots))[:, None]), ranks[:1])
+            wide = op("Add", op("Mul", wide, 1 - own / 2), op("Mul", rank, own / 2))
+        z = op("Clip", self.graph.cast(wide, single), single(-FARTHEST), single(FARTHEST))
         return op("Div", z, op("Sqrt", op("Add", op("Mul", op("Mul", z, z), single(BOUND**-2)), single(1))))
 
     def _date(self, seconds: str, date: Date) -> str:
