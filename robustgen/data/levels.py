@@ -10,7 +10,8 @@ from robustgen.core.stored import storable
 from robustgen.data.columns import count_levels, level_key
 from robustgen.data.kinds import Cells, map_cells
 
-FEW_VALUES = 30  # A network or a tree can tell this many codes apart from their order alone.
+FEW_VALUES = 30  # With no more levels, a category's indicators are enough.
+FEW_CODES = 5  # A network can tell this many codes apart from their order alone.
 MAX_CODED = 64  # More columns of whole numbers than this are measurements of one kind, such as pixels or counts.
 
 
@@ -26,13 +27,13 @@ class Levels:
 
     @classmethod
     def of_numbers(cls, values: np.ndarray) -> Self | None:
-        """The levels of numbers that might be codes: whole, of many values, and mostly repeated."""
+        """The levels of numbers that might be codes: whole, of more than a few values, and mostly repeated."""
         values = values[~np.isnan(values)]
         if np.any(values % 1):
             return None
         keys, counts = np.unique(values, return_counts=True)
         again = counts > 1
-        return cls(keys[again]) if again.sum() > FEW_VALUES and counts[again].sum() > len(values) / 2 else None
+        return cls(keys[again]) if again.sum() > FEW_CODES and counts[again].sum() > len(values) / 2 else None
 
     @classmethod
     def of_category(cls, column: pd.Series, indicators: int) -> Self | None:

@@ -17,7 +17,7 @@ from robustgen.data.columns import Category, Date, is_serial
 from robustgen.data.filling import SAMPLE, Filler
 from robustgen.data.inputs import as_input
 from robustgen.data.kinds import FEW_ROWS, Cells, ColumnType
-from robustgen.data.levels import FEW_VALUES, MAX_CODED, Levels
+from robustgen.data.levels import FEW_CODES, FEW_VALUES, MAX_CODED, Levels
 from robustgen.data.rows import SAMPLE_CELLS, Encoder, Index, LazyRows, sample_rows
 from robustgen.data.scaling import Scaler
 from robustgen.data.schema import NUMERIC, Schema, column_at
@@ -169,8 +169,9 @@ class TableEncoder(Encoder):
         if not isinstance(table, pd.DataFrame | np.ndarray):
             return []
         found: dict[int, Levels | None] = {}
-        whole = (np.fmax.reduce(block) - np.fmin.reduce(block) >= FEW_VALUES) & ~(block[:100] % 1 > 0).any(0)
-        for j in self.numeric[whole & free] if whole.sum() <= MAX_CODED else []:
+        spans = (np.fmax.reduce(block) - np.fmin.reduce(block)) * (free & ~(block[:100] % 1 > 0).any(0))
+        whole = spans >= (FEW_CODES if np.sum(spans >= FEW_CODES) <= MAX_CODED else FEW_VALUES)
+        for j in self.numeric[whole] if whole.sum() <= MAX_CODED else []:
             found[int(j)] = Levels.of_numbers(self._numbers(table, None, j[None], rows).ravel().astype(np.float64))
         categories = {j: part for j, part in self.parts if isinstance(part, Category)}
         for j in (j for j, role in enumerate(roles) if role in ("category", "identifier", "text")):

@@ -15,6 +15,7 @@ from robustgen.views.base import Scorer, Scores, Source, View
 
 PRIORS = (0.25, 1.0, 4.0, 16.0)  # How many rows' worth of the overall mean a level may start with.
 BANDS = 32  # What this many bands of a number explain, a network or a tree finds without knowing its levels.
+JUMPY = 0.5  # Numbers are plainly codes if this share of their effect jumps from each value to the next.
 SIGNIFICANT = 4.0  # Standard errors, so that none of many idle columns passes by chance.
 TRIFLING = 0.01  # A share of the variance that is not worth a column for each class.
 MAX_OUTPUTS = 32  # Of a wider target, only the leading directions get a column.
@@ -62,20 +63,24 @@ class Levels(View):
         turns = np.random.default_rng(seed).permutation(examples.groups.max() + 1)[examples.groups]
         mean, directions = _leading(signal, weights)
         signal, used, tables, columns, fits = ((signal - mean) @ directions).astype(np.float32), [], [], [], []
+        variance = np.average(np.square(signal).sum(1), weights=weights)
         for k, (levels, count) in enumerate(zip(self.levels.T, self.counts, strict=True)):
             kept = np.where(levels < 0, count, levels)
-            levels, left = np.where(_others(kept, examples.groups) > 1, kept, count), signal
-            if self.ordered[k]:
+            totals, left = _totals(kept, count + 1, signal, weights)[:-1], signal
+            smooth = self.ordered[k] and not _jumpy(totals, variance)
+            if smooth and count <= BANDS:
+                continue
+            levels = np.where(_others(kept, examples.groups) > 1, kept, count)
+            if smooth:
                 bands = np.digitize(kept, np.unique(np.quantile(kept, np.arange(1, BANDS) / BANDS)))
                 left = signal - _shrunk(_Sums(bands, BANDS, signal, weights, turns).others, 1.0)
             if not _explains(_Sums(levels, count, left, weights, turns), left, weights, examples.groups):
                 continue
             sums = _Sums(levels, count, signal, weights, turns)
             error, prior = min((weights @ np.square(_shrunk(sums.others, p) - signal).sum(1), p) for p in PRIORS)
-            scale = np.float32(_shrunk(sums.others, prior)[:, 0].std())
+            scale = _shrunk(sums.others, prior).var(0).sum() ** 0.5  # Together its scores weigh as one column.
             used.append(k)
-            totals = np.vstack([_Sums(kept, count, signal, weights, turns).totals[:-1], sums.totals[-1]])
-            tables.append(_shrunk(totals, prior) / scale)
+            tables.append(_shrunk(np.vstack([totals, sums.totals[-1]]), prior) / scale)
             columns.append(_shrunk(sums.earlier, prior) / scale)
             fits.append((error, _shrunk(sums.others, prior)))
         if not used:
@@ -93,13 +98,29 @@ class _Sums:
     def __init__(
         self, levels: np.ndarray, count: int, signal: np.ndarray, weights: np.ndarray, turns: np.ndarray
     ) -> None:
-        n, stride = len(levels), np.int64(turns.max() + 1)
+        stride = np.int64(turns.max() + 1)
         keys, cells = np.unique(levels * stride + turns, return_inverse=True)
-        by_cell = sparse.coo_array((weights, (cells, np.arange(n)))) @ np.c_[np.ones(n), signal]
+        by_cell = _totals(cells, len(keys), signal, weights)
         running = np.vstack([0 * by_cell[:1], by_cell.cumsum(0)])
         starts = running[keys.searchsorted(np.arange(count + 2) * stride)]
         self.totals, self.earlier = np.diff(starts, axis=0), running[cells] - starts[levels]
         self.others = self.totals[levels] - by_cell[cells]
+
+
+def _totals(levels: np.ndarray, count: int, signal: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A line for each of `count` levels: its weight, then its weighted `signal`."""
+    n = len(levels)
+    return sparse.coo_array((weights, (levels, np.arange(n))), (count, n)) @ np.c_[np.ones(n), signal]
+
+
+def _jumpy(totals: np.ndarray, variance: float) -> bool:
+    """Whether the means of levels in order stray from those on either side, beyond what the rows' `variance` gives."""
+    totals = totals[totals[:, 0] > 0]
+    sizes, means = totals[:, 0], _shrunk(totals, 0)
+    by_chance = 1 / sizes[1:-1] + (1 / sizes[:-2] + 1 / sizes[2:]) / 4
+    jumps = np.square(np.diff(means, 2, axis=0) / 2).sum(1) / by_chance
+    effect, luck = (sizes * np.square(means).sum(1) - variance).sum(), SIGNIFICANT * variance * len(jumps) ** 0.5
+    return bool((jumps - variance).sum() > max(JUMPY * effect, luck))
 
 
 def _others(levels: np.ndarray, groups: np.ndarray) -> np.ndarray:

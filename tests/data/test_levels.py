@@ -30,7 +30,7 @@ def test_levels_that_repeat_are_numbered_though_the_sample_sees_them_once(spelli
 
 def test_measurements_small_categories_and_identifiers_have_no_levels():
     rng = np.random.default_rng(0)
-    table = pd.DataFrame({"x": rng.normal(size=900), "n": rng.integers(9, size=900), "serial": np.arange(900)})
+    table = pd.DataFrame({"x": rng.normal(size=900), "n": rng.integers(5, size=900), "serial": np.arange(900)})
     table = table.assign(state=[f"s{i % 50}" for i in range(900)], key=[f"k{i}" for i in range(900)])
     assert fit_encoder(table).levels(table).shape == (900, 0)
     assert fit_encoder(rng.integers(256, size=(900, 100))).level_counts == []

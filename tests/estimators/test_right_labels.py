@@ -99,6 +99,24 @@ def test_hundreds_of_levels_are_signal(spell):
     assert model.score(X[3500:], y[3500:]) > 0.95 and left_alone(model)
 
 
+def test_a_few_codes_are_scored_but_a_count_is_not():
+    rng = np.random.default_rng(0)
+    X = rng.integers(20, size=(3000, 5))
+    y = sum(rng.normal(size=20)[codes] for codes in X.T[:4]) + X[:, 4] / 5 > 2
+    model = RobustClassifier().fit(X[:1500], y[:1500])
+    assert len(used := model.scorers_[0].used) >= 3 and 4 not in used
+    assert model.score(X[1500:], y[1500:]) > 0.89  # Unscored, 85%.
+
+
+def test_the_scores_of_one_code_for_many_classes_do_not_drown_the_other_columns():
+    rng = np.random.default_rng(0)
+    y = rng.integers(20, size=4000)
+    X = pd.DataFrame(rng.normal(size=(20, 3, 6))[y, rng.integers(3, size=4000)] + 0.3 * rng.normal(size=(4000, 6)))
+    shops = X.assign(**{name: (3 * y + rng.integers(25, size=4000)) * 37 % 83 for name in "ab"}).rename(columns=str)
+    with_shops, without = (RobustClassifier().fit(each[:2000], y[:2000]) for each in (shops, X))
+    assert with_shops.scorers_ and with_shops.score(shops[2000:], y[2000:]) > without.score(X[2000:], y[2000:])
+
+
 COLUMNS = {
     "constant": lambda rng, n: np.ones(n),
     "long tail": lambda rng, n: rng.lognormal(0, 4, n),
