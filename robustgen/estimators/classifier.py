@@ -264,7 +264,7 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         if self.task_.kind == "tags":
             raise ValueError("sample draws rows of one class each, and this model has tags.")
         check_scalar(n, "n", numbers.Integral, min_val=1)
-        rng, k = Random(random_state), len(self.classes_)
+        rng, k, rest = Random(random_state), len(self.classes_), torch.zeros(n, self.encoder_.shape[0])
         if self.generator_ is None or isinstance(self.generator_, Mover):
             if X is None or y is None:
                 raise ValueError("The transport generator moves real rows: call sample(n, X, y).")
@@ -274,11 +274,11 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
                 raise ValueError("y has no labels.")
             order = labelled if n >= len(labelled) else labelled[rng.uniform(len(labelled)).argsort()]
             x, codes = rows[chosen := order[torch.arange(n) % len(order)]], given[chosen]
+            rest = self.encoder_.read(X)[chosen] if self.geometry_.kept is not None else rest
         else:
             x, codes = torch.empty(n), rng.weighted(torch.from_numpy(self.class_shares_).double().cumsum(0), n)
         x, labels = answer(
             self.generator_, self.ball_, Sample(x, torch.eye(k)[codes]), self._network, self.task_.loss, rng
         )
         codes = torch.multinomial(labels.clamp_min(0), 1, generator=rng.generator)[:, 0]  # type: ignore[union-attr]
-        x = x if self.geometry_.scales is None else x / self.geometry_.scales
-        return self.encoder_.inverse(x[:, : self.encoder_.shape[0]]), self.classes_[codes.numpy()]
+        return self.encoder_.inverse(self.geometry_.restored(x, rest)), self.classes_[codes.numpy()]

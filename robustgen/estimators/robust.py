@@ -80,8 +80,10 @@ class RobustEstimator(Saveable, BaseEstimator):
 
     def tolerance_box(self, X: Any, tolerances: Tolerances) -> tuple[Tensor, Tensor]:
         """The lowest and highest that `encode` can return for rows that are off from `X` by up to `tolerances`."""
-        x = self.encode(X)[:]
-        return Box.of(self.encoder_, tolerances).corners(X, x, self.geometry_.scales, self.scorers_)
+        check_is_fitted(self)
+        x = self._scored(self.encoder_.transform(X), self.encoder_, X)[:]
+        low, high = Box.of(self.encoder_, tolerances).corners(X, x, self.scorers_)
+        return self.geometry_.stretch(low)[:], self.geometry_.stretch(high)[:]
 
     def find_label_issues(self, X: Any, y: Any) -> pd.DataFrame:
         """The review queue, like `label_issues_`, for rows that the model was not trained on."""
@@ -176,10 +178,13 @@ class RobustEstimator(Saveable, BaseEstimator):
         )
         return replace(verdict, prior=prior, posterior=posterior, p_wrong=p_wrong), unfamiliar
 
-    def _in_the_ball(self, rows: Rows, encoder: Encoder, X: Any) -> Rows:
+    def _scored(self, rows: Rows, encoder: Encoder, X: Any) -> Rows:
         for scorer in self.scorers_:
             rows = joined(rows, scorer.columns(encoder, X))
-        return self.geometry_.stretch(rows)
+        return rows
+
+    def _in_the_ball(self, rows: Rows, encoder: Encoder, X: Any) -> Rows:
+        return self.geometry_.stretch(self._scored(rows, encoder, X))
 
     def _examples(self, X: Any, y: Any) -> Examples:
         rows = self.encode(X)

@@ -1,6 +1,7 @@
 """The ground metric, and the lengths in it from which the radius and the mixup follow."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -17,14 +18,15 @@ MIN_FOR_MEAN = 10  # A mean of fewer rows would give too much of them away in a 
 GAP = 1.25  # A row this many times as far out as the one before it is no longer part of a tail.
 
 
-@storable("geometry", "scales near apart means fence")
+@storable("geometry", "scales near apart means fence", optional="kept")
 @dataclass(eq=False)
 class Geometry:
     """Lengths in the space of the ball.
 
     Attributes
     ----------
-    scales : what each encoded feature is multiplied by; None for images
+    kept : a mask of the encoded features that are part of that space; None for all
+    scales : what each of those is multiplied by; None for images
     near, apart : the mean distance from a row to its nearest neighbour, and to any other row
     means, fence : a row farther than `fence` from every one of `means` belongs to no class
     """
@@ -34,6 +36,7 @@ class Geometry:
     apart: float
     means: Tensor
     fence: float
+    kept: np.ndarray | None = None
 
     @classmethod
     def of(cls, sample: Tensor, given: np.ndarray, emphasis: np.ndarray | None) -> Self:
@@ -57,9 +60,18 @@ class Geometry:
 
     def stretch(self, rows: Rows) -> Rows:
         """Encoded `rows` in the space of the ball."""
+        rows = rows if self.kept is None else narrowed(rows, self.kept)
         if (scales := self.scales) is None:
             return rows
         return rows * scales if isinstance(rows, Tensor) else Mapped(rows, scales.mul)
+
+    def restored(self, x: Tensor, rest: Tensor) -> Tensor:
+        """The inverse of `stretch`, for as many leading features as `rest` has. That supplies those not `kept`."""
+        x = x if self.scales is None else x / self.scales
+        if self.kept is None:
+            return x[:, : rest.shape[1]]
+        kept = torch.from_numpy(self.kept[: rest.shape[1]])
+        return rest.masked_scatter(kept, x[:, : int(kept.sum())])
 
     def guesses(self, x: Tensor, spread: np.ndarray) -> tuple[Tensor, Tensor]:
         """Which of the stretched rows `x` have filled cells, and likely values of those: ``(guesses, rows, width)``.
@@ -67,12 +79,20 @@ class Geometry:
         `spread` holds the standard deviations of the leading features, before they were stretched.
         """
         rows, width = np.flatnonzero(spread.any(1)), spread.shape[1]
-        offsets = pad(torch.from_numpy(guesses(width)[:, None] * spread[rows]), (0, x.shape[1] - width))
+        others = (x.shape[1] if self.kept is None else len(self.kept)) - width
+        offsets = pad(torch.from_numpy(guesses(width)[:, None] * spread[rows]), (0, others))
         return (index := torch.from_numpy(rows)), x[index] + self.stretch(offsets)[:]
 
     def unfamiliar(self, rows: Rows) -> np.ndarray:
         """Which of the stretched `rows` are unlike every class."""
         return torch.cat([torch.cdist(x.flatten(1), self.means).amin(1) > self.fence for x in chunks(rows)]).numpy()
+
+
+def narrowed(rows: Rows, kept: np.ndarray) -> Rows:
+    """The features of `rows` in a mask. A tensor stays one."""
+    positions = torch.from_numpy(np.flatnonzero(kept))
+    chosen = partial(torch.index_select, dim=-1, index=positions)
+    return chosen(rows) if isinstance(rows, Tensor) else Mapped(rows, chosen, len(positions))
 
 
 def _fence(distances: np.ndarray, least: float) -> float:

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import Any, Literal, Self
 
 from sklearn.base import BaseEstimator
+from torch import nn
 
 from robustgen.ball.tolerated import Tolerances
 from robustgen.data.rows import Encoder
@@ -64,6 +65,11 @@ class Settings:
     def measured(self) -> set[str]:
         """The names of the columns that may be off."""
         return {str(name) for name, amount in (self.tolerances or {}).items() if amount}
+
+    @property
+    def screened(self) -> bool:
+        """Whether idle features may be left out. A ready-made module and a box each expect all of them."""
+        return self.tolerances is None and not isinstance(self.classifier, nn.Module)
 
     @property
     def outside(self) -> bool:

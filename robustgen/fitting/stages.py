@@ -14,6 +14,7 @@ from robustgen.fitting.centre import Centre, Review
 from robustgen.fitting.classifier import build_classifier
 from robustgen.fitting.outside import fit_on_game
 from robustgen.fitting.recipe import Recipe
+from robustgen.fitting.screen import idle_features
 from robustgen.fitting.survey import Survey
 from robustgen.games.robust import Batch, RobustGame
 from robustgen.tasks.base import Task, Verdict
@@ -44,7 +45,8 @@ def fit(
     callbacks: Sequence[Callback] = (),
 ) -> Result:
     """Learn the true targets of `examples`, and judge their labels."""
-    survey = Survey.of(examples, task, views, runtime.seed_for("survey"))
+    idle = idle_features(examples, task, runtime) if recipe.settings.screened else None
+    survey = Survey.of(examples, task, views, runtime.seed_for("survey"), idle)
     recipe = recipe.suited_to(task, survey)
     with seeded(runtime.seed_for("networks")):
         members = build_classifier(recipe, survey, task.n_outputs)

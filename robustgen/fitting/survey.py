@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robustgen.core.examples import Examples
+from robustgen.core.examples import Examples, Form
 from robustgen.core.threads import on_one_blas_thread
-from robustgen.fitting.geometry import Geometry
+from robustgen.data.tables import VECTOR_WIDTH
+from robustgen.fitting.geometry import Geometry, narrowed
 from robustgen.tasks.base import Task, Verdict
 from robustgen.views.base import Cut, Scorer, View, joined
 from robustgen.views.boosting import BOOSTING
@@ -52,7 +53,13 @@ class Survey:
 
     @classmethod
     @on_one_blas_thread
-    def of(cls, examples: Examples, task: Task, views: Sequence[View], seed: int) -> Self:
+    def of(
+        cls, examples: Examples, task: Task, views: Sequence[View], seed: int, idle: np.ndarray | None = None
+    ) -> Self:
+        """`idle` is a mask of the features that are left out of the ball's space."""
+        if idle is not None:
+            form: Form = "table" if np.sum(~idle) <= VECTOR_WIDTH else examples.form
+            examples = replace(examples, rows=narrowed(examples.rows, ~idle), form=form)
         seen, predictions, scorers, cuts = _look(examples, task, views, seed)
         verdict = task.glance(seen, predictions, seed) if predictions else None
         if verdict is not None and (mended := task.mended(examples, verdict)) is not None:
@@ -69,10 +76,11 @@ class Survey:
         classes = examples.given[chosen] if task.kind == "classes" else np.full(len(chosen), -1)
         geometry = Geometry.of(sample, classes, emphasis)
         stretched = replace(examples, rows=geometry.stretch(examples.rows))
+        kept = None if idle is None else np.r_[~idle, np.ones(sum(scorer.width for scorer in scorers), bool)]
         return cls(
             stretched,
             geometry.stretch(sample)[:],
-            geometry,
+            replace(geometry, kept=kept),
             predictions,
             scorers,
             verdict,
@@ -86,7 +94,8 @@ class Survey:
         """From 0, if a table has plenty of rows for each column and class, to 1, if it has few."""
         if self.examples.form != "table" or self.verdict is None:
             return 0.0
-        cells = self.sample.shape[1] * max(1, self.verdict.prior.shape[1] - 1)
+        columns = self.sample.shape[1] - sum(scorer.width for scorer in self.scorers)  # A score is of one class only.
+        cells = columns * max(1, self.verdict.prior.shape[1] - 1) + self.sample.shape[1] - columns
         return float(np.interp(np.log(len(self.examples) / cells), np.log(SCARCE), (1, 0)))
 
     @property

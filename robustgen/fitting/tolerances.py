@@ -65,8 +65,8 @@ class Box:
         mover.flags[gaps] = width + torch.arange(len(gaps))
         return mover
 
-    def corners(self, X: Any, x: Tensor, scales: Tensor | None, scorers: Sequence[Scorer]) -> tuple[Tensor, Tensor]:
-        """What encloses every encoding of the rows `X` within tolerance. `x` is their own, in the space of the ball."""
+    def corners(self, X: Any, x: Tensor, scorers: Sequence[Scorer]) -> tuple[Tensor, Tensor]:
+        """What encloses all encodings of the rows `X` within tolerance. `x` is their own, and the `scorers`'."""
         encoder, width = self.encoder, len(self.amounts)
         coded = [encoder.coded[k][0] for scorer in scorers if isinstance(scorer, LevelScores) for k in scorer.used]
         if names := [encoder.names[j] for j in coded if j in self._columns]:
@@ -77,7 +77,6 @@ class Box:
         for side, corner in zip((-1, 1), corners, strict=True):
             ends = torch.from_numpy(encoder.scaler.transform(raw + side * self.amounts))
             ends[torch.from_numpy(filled)] = side * FILLED
-            ends = ends if scales is None else ends * scales[:width]
             corner[:, :width] = torch.where(torch.from_numpy(moving | filled), ends, x[:, :width])
         return corners
 

@@ -88,6 +88,14 @@ def test_columns_that_are_read_by_rank(tmp_path):
     assert_allclose(serve(load(tmp_path / "model.safetensors"), X, tmp_path)[1], model.predict_proba(X), atol=1e-5)
 
 
+def test_idle_columns(tmp_path):
+    X = np.random.default_rng(0).normal(size=(300, 12))
+    model = RobustClassifier(steps=20, random_state=0).fit(X, X[:, 3] + X[:, 7] > 0)
+    X[:9, [0, 3]] = np.nan
+    assert model.encode(X).shape[1] < 5
+    assert_allclose(serve(model, X, tmp_path)[1], model.predict_proba(X), atol=1e-5)
+
+
 def test_tags(tmp_path):
     X = np.random.default_rng(0).normal(size=(120, 3))
     model = RobustClassifier(steps=10, random_state=0).fit(X, (X > 0).astype(int))

@@ -95,6 +95,8 @@ def _translate(graph: Graph, node: fx.Node, module: nn.Module, values: dict[fx.N
             return op("Concat", *(op("Unsqueeze", part, [axis]) for part in parts), axis=axis)
         case "expand", x, *_:
             return op("Expand", x, [abs(size) for size in shape])
+        case "index_select", x, axis, index:
+            return op("Gather", x, graph.cast(index, np.int64), axis=axis)
         case "select", x, axis, index:
             return op("Gather", x, index, axis=axis)
         case "slice", x, axis, start, end, step:
