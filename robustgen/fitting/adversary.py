@@ -25,7 +25,6 @@ from robustgen.networks.generative import ConvCritic, ConvGenerator
 from robustgen.networks.movers import Mover
 from robustgen.tasks.base import Task, Verdict
 
-PUSH, FARTHEST = 0.03, 3.0  # The automatic radius is this share of the distance between neighbours, up to a limit.
 # The shares of the rows that have stale and imprecise cells, in the smoothest tables and the most intricate. More than
 # this costs accuracy on whole rows.
 STALE_ROWS, JITTERED_ROWS = (0.12, 0.06), (0.1, 0.03)
@@ -71,7 +70,7 @@ class Adversary:
     @classmethod
     def of(cls, recipe: Recipe, survey: Survey, task: Task, classifier: Members) -> Self:
         settings, scales, images = recipe.settings, survey.geometry.scales, survey.examples.form == "image"
-        usual = PUSH * min(survey.geometry.near, FARTHEST)
+        usual = survey.geometry.push
         widest = usual if settings.box is None else settings.box.diagonal(scales)
         ball = WassersteinBall(
             widest if settings.radius == "auto" else settings.radius,

@@ -31,6 +31,7 @@ def build_classifier(recipe: Recipe, survey: Survey, n_outputs: int) -> Members:
             [ConvNet(shape, n_outputs, recipe.width, recipe.depth) for _ in range(recipe.members)], n_outputs
         )
     ramps = Ramps.where_useful(sample, sample, form == "table").with_steps(sample, survey.cuts)
+    ramps = ramps.with_slants(sample, survey.contrasts)
     return StackedMLP(ramps, (recipe.width,) * recipe.depth, n_outputs, recipe.members)
 
 

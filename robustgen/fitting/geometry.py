@@ -15,6 +15,7 @@ from robustgen.data.filling import guesses
 from robustgen.networks.classifiers import two_valued
 
 MIN_FOR_MEAN = 10  # A mean of fewer rows would give too much of them away in a model file.
+PUSH, FARTHEST = 0.03, 3.0  # The automatic radius is this share of the distance between neighbours, up to a limit.
 GAP = 1.25  # A row this many times as far out as the one before it is no longer part of a tail.
 
 
@@ -57,6 +58,11 @@ class Geometry:
         classes = np.flatnonzero(np.bincount(given + 1)[1:] >= MIN_FOR_MEAN)
         means = torch.stack([flat.mean(0), *(flat[torch.from_numpy(given == k)].mean(0) for k in classes)])
         return cls(scales, near, apart, means, _fence(torch.cdist(flat, means).amin(1).numpy(), apart))
+
+    @property
+    def push(self) -> float:
+        """The automatic radius."""
+        return PUSH * min(self.near, FARTHEST)
 
     def stretch(self, rows: Rows) -> Rows:
         """Encoded `rows` in the space of the ball."""

@@ -79,7 +79,8 @@ class Recipe:
         size = min(MAX_BATCH, round(LARGER * detailed.batch_size / 16) * 16)
         growth = size / detailed.batch_size
         pace = replace(detailed, batch_size=size, rate=detailed.rate * growth**0.5)
-        small = n <= 2 * USUAL_ROWS and task.n_outputs <= NARROW / 3 and self.settings.radius == "auto"
+        gentle = self.settings.radius == "auto" or self.settings.radius <= survey.geometry.push
+        small = n <= 2 * USUAL_ROWS and task.n_outputs <= NARROW / 3 and gentle
         return replace(recipe, width=NARROW if small else self.width, pace=pace, steps=recipe.steps / growth)
 
     @property

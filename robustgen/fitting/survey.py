@@ -1,6 +1,6 @@
 """A first look at the data, through the views, before any network is trained."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,6 +11,7 @@ from torch import Tensor
 from robustgen.core.examples import Examples, Form
 from robustgen.core.threads import on_one_blas_thread
 from robustgen.data.tables import VECTOR_WIDTH
+from robustgen.fitting.contrasts import contrasts
 from robustgen.fitting.geometry import Geometry, narrowed
 from robustgen.tasks.base import Task, Verdict
 from robustgen.views.base import Cut, Scorer, View, joined
@@ -40,6 +41,7 @@ class Survey:
     verdict : the task's `glance` at the views, if there are any
     intricacy : from 0, if a sum of the columns' effects explains all that trees do, to 1, if trees explain far more
     cuts : the columns and thresholds at which the labels change in steps, if they do, the largest step first
+    contrasts : as columns, directions in which the rows hardly vary and the labels do
     """
 
     examples: Examples
@@ -50,6 +52,7 @@ class Survey:
     verdict: Verdict | None
     intricacy: float
     cuts: list[Cut]
+    contrasts: Tensor
 
     @classmethod
     @on_one_blas_thread
@@ -75,18 +78,23 @@ class Survey:
             emphasis = (np.ones(sample.shape[1]) if examples.relevance is None else examples.relevance) ** power
         classes = examples.given[chosen] if task.kind == "classes" else np.full(len(chosen), -1)
         geometry = Geometry.of(sample, classes, emphasis)
-        stretched = replace(examples, rows=geometry.stretch(examples.rows))
+        scales = torch.ones(sample.shape[1]) if geometry.scales is None else geometry.scales
+        slants = (
+            contrasts(examples, task, seed) if examples.form in ("table", "vector") else torch.empty(len(scales), 0)
+        )
+        # If no view finds anything, or trees face contrasts, the network may yet find a pattern that is finer still.
+        seen_through = verdict is not None and verdict.informative and not slants.numel()
         kept = None if idle is None else np.r_[~idle, np.ones(sum(scorer.width for scorer in scorers), bool)]
         return cls(
-            stretched,
+            replace(examples, rows=geometry.stretch(examples.rows)),
             geometry.stretch(sample)[:],
             replace(geometry, kept=kept),
             predictions,
             scorers,
             verdict,
-            # If no view finds anything, the network may yet find a pattern that is finer still.
-            _intricacy(examples, task, predictions) if verdict is not None and verdict.informative else 1.0,
-            [] if geometry.scales is None else [(column, at * float(geometry.scales[column])) for column, at in cuts],
+            _intricacy(examples, task, predictions) if seen_through else 1.0,
+            [(column, at * float(scales[column])) for column, at in cuts],
+            slants / scales[:, None],
         )
 
     @property
@@ -103,14 +111,18 @@ class Survey:
         return self.scarcity > 0.5
 
 
+def _sampled(examples: Examples, task: Task, views: Iterable[np.ndarray]) -> list[np.ndarray]:
+    """The signal of some labelled rows, then each view's prediction of it."""
+    rows = examples.some(SAMPLE["table"], 0)
+    return [task.signal(examples.given[rows]), *(view[rows] for view in views)]
+
+
 def _intricacy(examples: Examples, task: Task, predictions: dict[str, np.ndarray]) -> float:
     # Neighbours add to a ridge even on smooth tables, by averaging other noise.
     predictions = {name: values for name, values in predictions.items() if name != NEIGHBOURS}
     if "ridge" not in predictions or len(predictions) == 1:
         return float(examples.form != "text")  # The scores of its views are all that a text needs.
-    rows = examples.some(SAMPLE["table"], 0)
-    signal = task.signal(examples.given[rows])
-    signal, *views = ((each - each.mean(0)).ravel() for each in (signal, *(v[rows] for v in predictions.values())))
+    signal, *views = ((each - each.mean(0)).ravel() for each in _sampled(examples, task, predictions.values()))
 
     def explained(views: list[np.ndarray]) -> float:
         columns = np.column_stack(views)
@@ -123,13 +135,9 @@ def _intricacy(examples: Examples, task: Task, predictions: dict[str, np.ndarray
 def _jagged(examples: Examples, task: Task, predictions: dict[str, np.ndarray]) -> bool:
     if task.kind != "classes":  # Boosting beats a ridge at nearly any numbers, smooth or not.
         return False
-    rows = examples.some(SAMPLE["table"], 0)
-    signal = task.signal(examples.given[rows])
-    trees, *smooth = (
-        np.square(predictions[name][rows] - signal).sum()
-        for name in (BOOSTING, "ridge", NEIGHBOURS)
-        if name in predictions
-    )
+    rivals = (predictions[name] for name in (BOOSTING, "ridge", NEIGHBOURS) if name in predictions)
+    signal, *views = _sampled(examples, task, rivals)
+    trees, *smooth = (np.square(view - signal).sum() for view in views)
     left, explained = min(smooth), np.square(signal - signal.mean(0)).sum() - trees
     return bool(left - trees > np.clip(JAGGED * explained, SLIGHT * left, JAGGED * left))
 

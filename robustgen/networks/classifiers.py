@@ -15,6 +15,7 @@ MAX_STEPS, STEP_WIDTH, STEP_HEIGHT = 24, 0.05, 0.5  # Steep ramps. Half of one's
 # No steep ramp has this share of the rows within this many deviations, as a heap of zeros would be: a slight error of
 # measurement would carry them all across.
 CROWDED, NEAR = 0.5, 0.3
+SLANT = 3.0  # Half of the run and rise of a ramp across several columns, in deviations. It is straight for most rows.
 
 
 def two_valued(sample: Tensor) -> Tensor:
@@ -62,7 +63,7 @@ class Members(nn.Module):
 
 @storable("ramps", "n_features n_ramps")
 class Ramps(nn.Module):
-    """Appends clipped linear ramps of single features, with which a network can learn thresholds as a tree does."""
+    """Appends clipped linear ramps, mostly of single features. With them a network learns thresholds as a tree does."""
 
     weight: Tensor
     bias: Tensor
@@ -109,11 +110,18 @@ class Ramps(nn.Module):
         knots, spreads = (below + above) / 2, values.std(0)
         slopes = 1 / torch.maximum(STEP_WIDTH * spreads, above - knots)
         kept = ((values - knots).abs() < NEAR * spreads).float().mean(0) < CROWDED
-        ramps = type(self)(sample.shape[1], self.n_ramps + int(kept.sum()))
         weight = nn.functional.one_hot(columns, sample.shape[1]).T * slopes
-        ramps.weight = torch.cat([self.weight, weight[:, kept]], 1)
-        ramps.bias = torch.cat([self.bias, -(knots * slopes)[kept]])
-        ramps.heights = torch.cat([self.heights, STEP_HEIGHT * spreads[kept]])
+        return self._with(weight[:, kept], -(knots * slopes)[kept], STEP_HEIGHT * spreads[kept])
+
+    def with_slants(self, sample: Tensor, directions: Tensor) -> Self:
+        """These ramps and one across each of the `directions`, along which `sample` has variance 1."""
+        weight = directions / SLANT
+        return self._with(weight, -sample.mean(0) @ weight, torch.full(weight.shape[1:], SLANT))
+
+    def _with(self, weight: Tensor, bias: Tensor, heights: Tensor) -> Self:
+        ramps = type(self)(len(weight), self.n_ramps + len(bias))
+        ramps.weight = torch.cat([self.weight, weight], 1)
+        ramps.bias, ramps.heights = torch.cat([self.bias, bias]), torch.cat([self.heights, heights])
         return ramps
 
     def forward(self, x: Tensor) -> Tensor:
@@ -124,7 +132,7 @@ class Ramps(nn.Module):
 
     def as_hinges(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """``A, a, B, b`` with ``self(x) = relu(x·A + a)·B + b``."""
-        ones, slopes = torch.ones_like(self.weight[:, 0]), self.weight.sum(0)
+        ones, slopes = torch.ones_like(self.weight[:, 0]), self.weight.norm(dim=0)
         A = torch.cat([ones.diag(), self.weight / slopes, -ones.diag(), self.weight / slopes], 1)
         a = torch.cat([0 * ones, (self.bias + 1) / slopes, 0 * ones, (self.bias - 1) / slopes])
         gains = torch.cat([ones, slopes * self.heights]).diag()

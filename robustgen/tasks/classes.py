@@ -152,13 +152,14 @@ class Classes(Task):
         sureness = (sureness + sureness * lead).clamp_max(1 - 1 / len(examples))
         centre = logits @ weights
         logits, scale, shift = logits - centre[:, None], 1.0, centre.clone()
+        wanted, earned = (sureness - least).clamp_min(1e-9), (truth * logits).sum(0) @ weights
         for _ in range(CALIBRATION_STEPS):
             chances = (scale * logits + shift[:, None]).softmax(0)
             mean = chances @ weights + 1e-9
             spread = (chances.square().sum(0) @ weights - mean.square().sum()).clamp_min(1e-9)
             shift += (shares / mean).log()
-            step = float((sureness - least).clamp_min(1e-9) / spread) ** 0.5
-            borne_out = float((truth * logits).sum(0) @ weights / ((chances * logits).sum(0) @ weights + 1e-9))
+            step = float(wanted / spread) ** 0.5
+            borne_out = float(earned / ((chances * logits).sum(0) @ weights + 1e-9))
             scale = float(np.clip(scale * np.clip(min(step, borne_out), 0.9, 1.1), *SCALES))
         return scale, shift - scale * centre + (1 - scale) * lean
 

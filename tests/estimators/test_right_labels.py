@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.special import expit
 
 from robustgen import RobustClassifier
@@ -64,6 +65,17 @@ def test_a_threshold_among_the_small_values_of_a_long_tail_is_learned():
     y = X[:, 0] * X[:, 1] > 1e-3
     model = RobustClassifier().fit(X[:1000], y[:1000])
     assert model.score(X[1000:], y[1000:]) > 0.95 and left_alone(model)
+
+
+def test_a_level_that_all_columns_share_does_not_hide_their_differences():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(3000, 6))
+    X, y = z + 50 * rng.normal(size=(3000, 1)), z[:, 0] - z[:, 1] > z[:, 2] - z[:, 3]
+    model = RobustClassifier().fit(X[:1000], y[:1000])
+    assert model.score(X[1000:], y[1000:]) > 0.95 and left_alone(model)
+    x = model.encode(X[:50])
+    members = torch.stack([member(x) for member in model.network_.unstack()])  # What the certificates are about.
+    torch.testing.assert_close(members.mean(0), model.network_(x), atol=1e-2, rtol=0)
 
 
 def test_a_heap_of_zeros_may_be_measured_with_a_slight_error():
