@@ -9,7 +9,7 @@ from torch import Tensor
 from robustgen.core.examples import Examples
 from robustgen.tasks.base import Task
 
-SAMPLE = 4000
+SAMPLE, MAX_WIDTH = 4000, 1024  # The search takes time with the cube of the width.
 SLIGHT = 0.1  # The most variance that such a direction has, as a share of the mean over all.
 ROUNDING = 1e-7  # With less, it may be an artefact of float32.
 SIGNIFICANT = 25.0  # A direction must explain this many times what chance does of one output: five standard errors.
@@ -19,6 +19,8 @@ MAX_CONTRASTS = 24
 
 def contrasts(examples: Examples, task: Task, seed: int) -> Tensor:
     """Those directions as columns, along each of which the rows have variance 1. Most tables have none."""
+    if examples.form not in ("table", "vector") or examples.rows.shape[1] > MAX_WIDTH:
+        return torch.empty(examples.rows.shape[1], 0)
     rows = examples.some(SAMPLE, seed)
     x, signal = examples.rows[torch.from_numpy(rows)], torch.from_numpy(task.signal(examples.given[rows]))
     x, signal = ((each - each.mean(0)).double() for each in (x, signal))

@@ -33,11 +33,9 @@ def relies_on(features: Tensor, x: Tensor, signal: Tensor, runtime: Runtime) -> 
         index = rng.integers(len(seen), n)
         return Sample(seen[index], wanted[index])
 
-    game, steps = (
-        RobustGame(network, None, None, WassersteinBall(0), 0, loss=_errors),
-        PASSES * len(x) / PACE.batch_size,
-    )
-    train(game, draw, {"classifier": PACE}, math.ceil(steps), runtime, stage="probe", time_share=TIME_SHARE)
+    game = RobustGame(network, None, None, WassersteinBall(0), 0, loss=_errors)
+    steps = math.ceil(PASSES * len(x) / PACE.batch_size)
+    train(game, draw, {"classifier": PACE}, steps, runtime, stage="probe", time_share=TIME_SHARE)
     own, shuffled = (
         _errors(runtime.evaluate(network, rows), signal[:held])
         for rows in (x[:held], torch.where(features, x[:held].roll(1, 0), x[:held]))

@@ -22,9 +22,7 @@ MAX_OUTPUTS = 100
 BROAD, FINE = np.array([0.03, 0.2, 0.4, 0.6, 0.8, 0.97]), np.arange(1, 32) / 32
 SLIPS = 0.3  # So many idle features may be kept by luck. Each then seems useful even out of sample, and misleads.
 PROOF = 0.01  # The chance that labels which nothing predicts pass for having a tie, or a pair does.
-FAINT = (
-    3.0  # Standard errors by which the idle features together may beat chance. Beyond that, many are faintly useful.
-)
+FAINT = 3.0  # Standard errors by which idle features together may beat chance. Beyond that, many are of faint use.
 PROBED = 20  # With fewer rows than this for each feature, a network finds no pattern that the tests miss.
 PAIRED = 3  # The directions of the labels in which pairs are tried.
 
@@ -55,6 +53,9 @@ def idle_features(examples: Examples, task: Task, runtime: Runtime) -> np.ndarra
     surprise = -np.log((chances[:, idle] - level) / (1 - level) + 1e-12)  # By chance, its mean and variance are 1.
     if not many(idle) or (surprise - 1).sum(1).max() > FAINT * idle.sum() ** 0.5:
         return None
+    if examples.checked.any():  # The true labels may follow features that the given ones do not.
+        checks = examples.take(np.flatnonzero(examples.checked))
+        idle &= _by_slope(_standard(checks.rows[:]), _axes(torch.from_numpy(task.signal(checks.checks)))) >= level
     paired = _in_pairs(x, left[:, -PAIRED:], idle)
     proved, idle = paired.any() or chances.min() < PROOF / chances.size, idle & ~paired
     if not (proved and many(idle)) or (n >= PROBED * width and relies_on(torch.from_numpy(idle), x, signal, runtime)):
@@ -96,5 +97,5 @@ def _in_pairs(x: Tensor, signal: Tensor, idle: np.ndarray) -> np.ndarray:
     for direction in signal.T:
         weighted = x[:, torch.from_numpy(idle)] * direction[:, None]
         scores = (x.T @ weighted).abs() / (squares.T @ weighted.square() + 1e-6).sqrt()
-        found[idle] |= scores.amax(0).numpy() > -ndtri(PROOF / (scores.numel() * signal.shape[1]))
+        found[idle] |= scores.amax(0).numpy() > -ndtri(PROOF / max(1, scores.numel() * signal.shape[1]))
     return found

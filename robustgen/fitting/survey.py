@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from robustgen.core.examples import Examples, Form
 from robustgen.core.threads import on_one_blas_thread
@@ -63,6 +64,7 @@ class Survey:
         if idle is not None:
             form: Form = "table" if np.sum(~idle) <= VECTOR_WIDTH else examples.form
             examples = replace(examples, rows=narrowed(examples.rows, ~idle), form=form)
+        slants = contrasts(examples, task, seed)  # Before any scores, whose slight differences would hold the labels.
         seen, predictions, scorers, cuts = _look(examples, task, views, seed)
         verdict = task.glance(seen, predictions, seed) if predictions else None
         if verdict is not None and (mended := task.mended(examples, verdict)) is not None:
@@ -79,9 +81,6 @@ class Survey:
         classes = examples.given[chosen] if task.kind == "classes" else np.full(len(chosen), -1)
         geometry = Geometry.of(sample, classes, emphasis)
         scales = torch.ones(sample.shape[1]) if geometry.scales is None else geometry.scales
-        slants = (
-            contrasts(examples, task, seed) if examples.form in ("table", "vector") else torch.empty(len(scales), 0)
-        )
         # If no view finds anything, or trees face contrasts, the network may yet find a pattern that is finer still.
         seen_through = verdict is not None and verdict.informative and not slants.numel()
         kept = None if idle is None else np.r_[~idle, np.ones(sum(scorer.width for scorer in scorers), bool)]
@@ -94,7 +93,7 @@ class Survey:
             verdict,
             _intricacy(examples, task, predictions) if seen_through else 1.0,
             [(column, at * float(scales[column])) for column, at in cuts],
-            slants / scales[:, None],
+            pad(slants, (0, 0, 0, len(scales) - len(slants))) / scales[:, None],
         )
 
     @property

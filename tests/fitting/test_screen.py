@@ -16,8 +16,8 @@ from robustgen.tasks.classes import Classes
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-def idle(X, y):
-    task, examples = Classes.read(y, None, None, None)
+def idle(X, y, **known):
+    task, examples = Classes.read(y, None, None, None, **known)
     return idle_features(replace(examples, rows=torch.from_numpy(X).float()), task, Runtime())
 
 
@@ -43,6 +43,12 @@ def test_a_feature_that_only_cancels_part_of_another_is_kept():
     y = X[:, 0] > 0
     X[:, 0] += X[:, 1]
     assert np.flatnonzero(~idle(X, y))[:2].tolist() == [0, 1]
+
+
+def test_a_feature_that_only_the_checked_labels_follow_is_kept():
+    X = np.random.default_rng(0).normal(size=(2000, 50))
+    y, truth = (X[:, 0] > 0).astype(int), (X[:, 0] + 2 * X[:, 1] > 0).astype(int)
+    assert idle(X, y)[1] and not idle(X, y, corrections=np.where(np.arange(2000) < 100, truth, None))[1]
 
 
 def test_a_rare_flag_that_marks_a_rare_class_is_kept():
