@@ -180,14 +180,12 @@ def ablation(arguments):
 
 
 def columns(arguments):
-    """Test error with right labels, on the distinct tables of up to 20 columns."""
+    """Test error with right labels, on the distinct tables that are small enough for CatBoost to be quick."""
     rows = []
     for kind, _, X, X_test, y, y_test in tables(arguments):
-        for name, change in COLUMNS.items() if kind == "distinct" and X.shape[1] <= 20 else ():
+        for name, change in COLUMNS.items() if kind == "distinct" and X.shape[1] <= 20 and y.max() < 10 else ():
             both = change(scale(np.r_[X, X_test].astype(float)), np.random.default_rng(arguments.seed))
-            for make in (
-                each for each in (CatBoost, RobustClassifier) if each.__name__.startswith(tuple(arguments.only))
-            ):
+            for make in CatBoost, RobustClassifier:
                 predicted = make().fit(both[: len(X)], y).predict_proba(both[len(X) :]).argmax(1)
                 rows.append({"columns": name, "model": make.__name__, "error": 100 * np.mean(predicted != y_test)})
     print(pd.DataFrame(rows).pivot_table("error", "columns", "model", sort=False).round(1).to_string())
