@@ -126,7 +126,7 @@ class RobustEstimator(Saveable, BaseEstimator):
     ) -> Verdict:
         """Fit on the examples whose weight is above zero, and keep the result. The verdict is on all of them."""
         settings, present, device = Settings.of(self), everything.weights > 0, pick_device(self.device)
-        keep_width = isinstance(settings.classifier, nn.Module)
+        keep_width = settings.ready_made
         encoder = fit_encoder(
             X, backbone=self.backbone, present=present, device=device, keep_width=keep_width, measured=settings.measured
         )

@@ -93,9 +93,9 @@ def _by_bands(x: Tensor, signal: Tensor, quantiles: np.ndarray) -> np.ndarray:
 
 def _in_pairs(x: Tensor, signal: Tensor, idle: np.ndarray) -> np.ndarray:
     """Which `idle` features have a product with another that is tied to the `signal`, as in an exclusive or."""
-    found, squares = np.zeros_like(idle), x.square()
+    found, squares, tried = np.zeros_like(idle), x.square(), x[:, torch.from_numpy(idle)]
     for direction in signal.T:
-        weighted = x[:, torch.from_numpy(idle)] * direction[:, None]
+        weighted = tried * direction[:, None]
         scores = (x.T @ weighted).abs() / (squares.T @ weighted.square() + 1e-6).sqrt()
         found[idle] |= scores.amax(0).numpy() > -ndtri(PROOF / max(1, scores.numel() * signal.shape[1]))
     return found

@@ -67,9 +67,14 @@ class Settings:
         return {str(name) for name, amount in (self.tolerances or {}).items() if amount}
 
     @property
+    def ready_made(self) -> bool:
+        """Whether C is a module that the user has built, and so takes rows of a fixed width."""
+        return isinstance(self.classifier, nn.Module)
+
+    @property
     def screened(self) -> bool:
         """Whether idle features may be left out. A ready-made module and a box each expect all of them."""
-        return self.tolerances is None and not isinstance(self.classifier, nn.Module)
+        return self.tolerances is None and not self.ready_made
 
     @property
     def outside(self) -> bool:

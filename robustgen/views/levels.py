@@ -78,11 +78,12 @@ class Levels(View):
                 continue
             sums = _Sums(levels, count, signal, weights, turns)
             error, prior = min((weights @ np.square(_shrunk(sums.others, p) - signal).sum(1), p) for p in PRIORS)
-            scale = _shrunk(sums.others, prior).var(0).sum() ** 0.5  # Together its scores weigh as one column.
+            held = _shrunk(sums.others, prior)
+            scale = held.var(0).sum() ** 0.5  # Together its scores weigh as one column.
             used.append(k)
             tables.append(_shrunk(np.vstack([totals, sums.totals[-1]]), prior) / scale)
             columns.append(_shrunk(sums.earlier, prior) / scale)
-            fits.append((error, _shrunk(sums.others, prior)))
+            fits.append((error, held))
         if not used:
             return Scores({})
         best = (mean + min(fits, key=lambda fit: fit[0])[1] @ directions.T).astype(np.float32)
