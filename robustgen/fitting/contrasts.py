@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from robustgen.core.examples import Examples
+from robustgen.fitting.whitening import whitening
 from robustgen.tasks.base import Task
 
 SAMPLE, MAX_WIDTH = 4000, 1024  # The search takes time with the cube of the width.
@@ -24,9 +25,8 @@ def contrasts(examples: Examples, task: Task, seed: int) -> Tensor:
     rows = examples.some(SAMPLE, seed)
     x, signal = examples.rows[torch.from_numpy(rows)], torch.from_numpy(task.signal(examples.given[rows]))
     x, signal = ((each - each.mean(0)).double() for each in (x, signal))
-    variances, axes = torch.linalg.eigh(x.T @ x / len(x))
-    real = variances > ROUNDING * variances.mean() + 1e-12
-    axes, slight = axes[:, real] / variances[real].sqrt(), variances[real] < SLIGHT * variances.mean()
+    axes, variances = whitening(x, ROUNDING / x.shape[1])
+    slight = variances < SLIGHT * x.square().mean()
     explained = (axes.T @ (x.T @ signal)).square().sum(1) / (signal.square().sum() + 1e-12) - 1
     explained *= explained > SIGNIFICANT / signal.shape[1] ** 0.5
     found = (explained * slight).argsort(descending=True)[: min(MAX_CONTRASTS, int((explained[slight] > 0).sum()))]

@@ -9,6 +9,7 @@ from robustgen.core.examples import Examples
 from robustgen.core.threads import on_one_blas_thread
 from robustgen.engine import Runtime
 from robustgen.fitting.probe import relies_on
+from robustgen.fitting.whitening import whitening
 from robustgen.tasks.base import Task
 
 # Idle features do harm by their variance, which is 1 for a measurement and far less for an indicator. Below this sum,
@@ -24,6 +25,7 @@ SLIPS = 0.3  # So many idle features may be kept by luck. Each then seems useful
 PROOF = 0.01  # The chance that labels which nothing predicts pass for having a tie, or a pair does.
 FAINT = 3.0  # Standard errors by which idle features together may beat chance. Beyond that, many are of faint use.
 PROBED = 20  # With fewer rows than this for each feature, a network finds no pattern that the tests miss.
+ROUNDING = 1e-5  # An axis with a smaller share of the variance may be an artefact of float32.
 PAIRED = 3  # The directions of the labels in which pairs are tried.
 
 
@@ -70,9 +72,7 @@ def _standard(x: Tensor) -> Tensor:
 def _axes(x: Tensor) -> Tensor:
     """The principal components of `x`, each with variance 1, the leading one last."""
     x = x - x.mean(0)
-    variances, directions = torch.linalg.eigh(x.T @ x / len(x))
-    kept = variances > 1e-5 * variances.sum() + 1e-12
-    return x @ (directions[:, kept] * variances[kept].rsqrt())
+    return x @ whitening(x, ROUNDING)[0]
 
 
 def _by_slope(x: Tensor, signal: Tensor) -> np.ndarray:

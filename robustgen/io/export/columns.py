@@ -96,13 +96,18 @@ class Columns:
         op, single = self.graph.op, np.float32
         wide = op("Div", op("Sub", block, scaler.centre), scaler.scale)
         wide = op("Where", op("IsNaN", wide), 0.0, wide)
-        for j, knots, ranks in scaler.ranks:
-            own, column = np.eye(len(scaler.scale))[j], op("Gather", wide, [j], axis=1)
-            climbed = op("Sub", op("Min", op("Max", column, knots[:-1]), knots[1:]), knots[:-1])
-            rank = op("Add", op("MatMul", climbed, (np.diff(ranks) / np.diff(knots))[:, None]), ranks[:1])
-            wide = op("Add", op("Mul", wide, 1 - own / 2), op("Mul", rank, own / 2))
+        if scaler.ranks:
+            halves = np.eye(len(scaler.scale))[[j for j, _, _ in scaler.ranks]] / 2
+            ranks = op("Concat", *(self._rank(wide, *each) for each in scaler.ranks), axis=1)
+            wide = op("Add", op("Mul", wide, 1 - halves.sum(0)), op("MatMul", ranks, halves))
         z = op("Clip", self.graph.cast(wide, single), single(-FARTHEST), single(FARTHEST))
         return op("Div", z, op("Sqrt", op("Add", op("Mul", op("Mul", z, z), single(BOUND**-2)), single(1))))
+
+    def _rank(self, block: str, j: int, knots: np.ndarray, ranks: np.ndarray) -> str:
+        """What ``np.interp`` gives for column `j`."""
+        op = self.graph.op
+        climbed = op("Sub", op("Min", op("Max", op("Gather", block, [j], axis=1), knots[:-1]), knots[1:]), knots[:-1])
+        return op("Add", op("MatMul", climbed, (np.diff(ranks) / np.diff(knots))[:, None]), ranks[:1])
 
     def _date(self, seconds: str, date: Date) -> str:
         op = self.graph.op
