@@ -132,9 +132,7 @@ class RobustRegressor(RegressorMixin, RobustEstimator):
         It is an estimate from out-of-sample errors, and no certificate.
         """
         check_scalar(level, "level", Real, min_val=0, max_val=1, include_boundaries="neither")
-        predicted = self._predict(X)
-        guess = self.task_.guess(predicted)
-        return np.column_stack([self.noise_.quantile(guess, share) for share in (0.5 - level / 2, 0.5 + level / 2)])
+        return self.noise_.interval(self.task_.guess(self._predict(X)), level)
 
     def _means(self, predicted: np.ndarray) -> np.ndarray:
         return self.task_.value(predicted[:, VALUE].astype(float))

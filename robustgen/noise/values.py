@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import nnls
-from scipy.stats import beta
+from scipy.stats import beta, rankdata
 
 from robustgen.core.stored import storable
 from robustgen.noise.codes import find_codes
@@ -22,6 +22,7 @@ CLEAR, MIN_STRAYS = 0.85, 8  # Swaps need this many clear strays, and as many li
 UNSEEN = 0.004  # Otherwise no higher rate is acted on.
 MAX_SWAPS = 0.55  # If most values ignore the features, the features are weak and the values are not wrong.
 CHECKS_PRIOR = 3.0  # How many checked strays the guess from the labels alone is worth.
+FORESEEN = 2  # The m farthest values are foreseen on the rows of this many times m farthest predictions.
 CORNER = 0.2
 CODE_SLACK = 2  # A code is taken for a real value once it was confirmed this much oftener than corrected.
 MAX_DIGITS = 9  # A value with more was computed and not typed, so its last digit says nothing.
@@ -111,13 +112,19 @@ class ValueNoise:
         spread = self.spread.fitted(self.scored(guess), cells, others, ~evidence.wrong, evidence.weights)
         return replace(self, spread=spread, blame=(self.blame * self.spread.strays / spread.strays).clip(max=1))
 
-    def quantile(self, guess: np.ndarray, share: float) -> np.ndarray:
-        """The value below which the true one lies with this chance."""
-        scores = self.spread.quantile(self.scored(guess), share, self.spread.strays * (1 - self.blame))
-        values = self.scale.inverse(scores)
+    def interval(self, guess: np.ndarray, level: float) -> np.ndarray:
+        """The ends, shaped ``(n, 2)``, between which the true value lies with this chance.
+
+        The spread only says in which cell a value falls. Its place within the cell adds to that, as in Sheppard's
+        correction, or a sure prediction of a count would give a range between two counts.
+        """
+        strays, shares = self.spread.strays * (1 - self.blame), (0.5 - level / 2, 0.5, 0.5 + level / 2)
+        low, middle, high = (self.scale.inverse(self.spread.quantile(self.scored(guess), p, strays)) for p in shares)
+        half = self.scale.half
+        ends = np.c_[middle - np.hypot(middle - low, half), middle + np.hypot(high - middle, half)]
         for limit in self.limits:  # A heap at an end, such as the zeros of a count, is one value and not a range.
-            values = np.where(np.abs(values - limit) < self.scale.half, limit, values)
-        return values.clip(*self.limits)
+            ends[np.abs(np.c_[low, high] - limit) < half] = limit
+        return ends.clip(*self.limits)
 
     def typical(self, guess: np.ndarray) -> np.ndarray:
         """The mean value under the bells, by the three-point rule of Gauss and Hermite."""
@@ -208,6 +215,7 @@ def fit_noise(views: np.ndarray, errors: np.ndarray, signal: NormalScores, evide
                 gains = -np.log1p(-chances[SLIPS].clip(max=0.999)) @ weights - noise.rates[2:] * weights.sum()
                 noise.rates[2:] *= gains > EVIDENCE + EVIDENCE_EACH * noise.rates[2:] * weights.sum()
         rates, sound = noise.rates, chances[:WILD].sum(0)
+        sound[_foreseen(values, pool(views), sound < 0.5) & ~evidence.wrong] = 1
         _, widths, shares = noise.spread.bells(noise.scored(guess))
         worth = weights * chances[BELLS] / (shares @ widths)
 
@@ -215,6 +223,17 @@ def fit_noise(views: np.ndarray, errors: np.ndarray, signal: NormalScores, evide
     believed = values[sound >= min(0.5, sound.max())]
     blame, doubt = _blame(noise.spread.strays, chances[STRAY], values > guess[:, 0], evidence)
     return Fitted(replace(noise, blame=blame, limits=np.array([believed.min(), believed.max()])), pool, doubt)
+
+
+def _foreseen(values: np.ndarray, predicted: np.ndarray, doubted: np.ndarray) -> np.ndarray:
+    """The `doubted` values beyond all others, if most were `predicted` to be far out. An error would strike any row."""
+    found = np.zeros(len(values), bool)
+    for sign in (1, -1):
+        beyond = sign * values > np.max(sign * values[~doubted], initial=-np.inf)
+        met = beyond & (rankdata(-sign * predicted) <= FORESEEN * beyond.sum())
+        if met.sum() > max(1, beyond.sum() / 2) and FORESEEN * beyond.mean() < CORNER:
+            found |= met
+    return found
 
 
 def _blame(rates: np.ndarray, stray: np.ndarray, above: np.ndarray, evidence: Evidence) -> tuple[np.ndarray, float]:

@@ -61,8 +61,29 @@ def test_planted_errors_are_counted_and_intervals_hold_the_truth(law, spoil):
     assert verdict.rate == pytest.approx(wrong.mean(), abs=0.04 if spoil == "swapped" else 0.01)
     assert verdict.rate_range[0] <= wrong.mean() <= verdict.rate_range[1]
     assert spoil == "swapped" or np.mean((verdict.p_wrong > 0.5) == wrong) > 0.99
-    low, high = (verdict.noise.quantile(task.guess(verdict.prior), share) for share in (0.05, 0.95))
+    low, high = verdict.noise.interval(task.guess(verdict.prior), 0.9).T
     assert law == "ratings" or np.mean((low <= truth) & (truth <= high)) == pytest.approx(0.9, abs=0.03)
+
+
+@pytest.mark.parametrize("error", [0.001, 0.3])
+@pytest.mark.parametrize("size", [12, 100])
+def test_far_values_that_the_features_foresee_are_right(size, error):
+    rng = np.random.default_rng(0)
+    x = np.r_[np.full(size, 40.0), rng.normal(size=N - size)]
+    y = 100 + x + error * rng.normal(size=N)
+    task, examples = Numbers.read(y, None)
+    verdict = task.judge(examples, {"oracle": task.signal(100 + x)}, 0)
+    assert verdict.p_wrong[:size].mean() < 0.2 and verdict.noise.limits[1] > 139
+
+
+@pytest.mark.parametrize("step", [1, 0.25])
+def test_the_interval_of_a_sure_count_holds_that_count(step):
+    rng = np.random.default_rng(0)
+    y = step * rng.integers(10, 40, N)
+    task, examples = Numbers.read(y, None)
+    verdict = task.judge(examples, {"oracle": task.signal(y) + 0.003 * rng.normal(size=(N, 1))}, 0)
+    low, high = verdict.noise.interval(task.guess(verdict.prior), 0.9).T
+    assert np.mean((low <= y) & (y <= high)) > 0.9 and np.median(high - low) < 1.5 * step
 
 
 def test_the_suggestion_for_a_slip_is_the_value_before_it():
