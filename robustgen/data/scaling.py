@@ -14,6 +14,9 @@ HEAP = 1 / 16  # No one value counts for more of the rows, or a heap would leave
 # A column is crammed if it would span less than this many scales with all its quantiles as close as a quarter of them
 # are. A bell curve spans 2.5.
 CRAMMED = 0.4
+FAR = 8  # The squash leaves values beyond this many scales alike.
+OUTLIERS, LONG = 2, 0.005  # A tail is long if it has more values there than these few and this share.
+TAILS = np.outer([-1, 1], 2.0 ** np.arange(11)).ravel()  # Knots at which a logarithm is followed, out to `FARTHEST`.
 
 
 @storable("column-scaler", "centre scale reach", optional="ranks")
@@ -21,7 +24,9 @@ class Scaler:
     """Centre each column on its median, divide by a robust scale, and squash: ``z / √(1 + (z/4)²)``.
 
     Far values, such as -999 for unknown or the giants among amounts, can set a scale on which all others look alike.
-    Such a column's `z` is averaged with its rank before the squash. `ranks` has its number, knots and their ranks.
+    Such a column's `z` gives way to the mean of ``asinh(z)`` and its rank, before the squash. A column that only has a
+    long tail takes ``asinh(z)``, so that its far values stay apart. Either is the mean of `z` and a curve, for which
+    `ranks` has the column's number, the knots and the heights.
 
     A column with two values becomes 0 and 1, a constant one 0, and NaN stays NaN.
 
@@ -39,7 +44,7 @@ class Scaler:
         """Learn from `block`, shaped (rows, columns), ignoring NaN. Only the `rankable` columns may be ranked."""
         columns = [column[~np.isnan(column)] for column in np.asarray(block.T, np.float64, order="C")]
         self.centre, self.scale, self.reach = np.array([*map(_measure, columns)]).reshape(-1, 3).T.copy()
-        found = {int(j): _ranks_if_crammed((columns[j] - self.centre[j]) / self.scale[j]) for j in rankable}
+        found = {int(j): _curve((columns[j] - self.centre[j]) / self.scale[j]) for j in rankable}
         self.ranks = [(j, *ranks) for j, ranks in found.items() if ranks]
         return self
 
@@ -85,17 +90,19 @@ def _measure(values: np.ndarray) -> tuple[float, float, float]:
     return centre, scale, max(2 * BOUND, min(distances[-1], FARTHEST * scale) / scale)
 
 
-def _ranks_if_crammed(z: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """Quantiles of a scaled column and their ranks, which are 0 at 0 and have a standard deviation of about 1."""
+def _curve(z: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The knots and heights of what a scaled column is averaged with, if it is crammed or has a long tail."""
     values, counts = np.unique(z, return_counts=True)
     if min(len(values), n_knots := min(KNOTS, len(z) // KNOT_ROWS)) < 4:  # Too few to show a gap among their like.
         return None
     weights = np.minimum(counts, HEAP * len(z))
     knots = np.unique(np.quantile(values, np.linspace(0, 1, n_knots), weights=weights, method="inverted_cdf"))
-    if np.quantile(np.diff(knots), 0.25) * len(knots) >= CRAMMED:
-        return None
-    ranks = np.linspace(0, 12**0.5, len(knots))
-    return knots, ranks - np.interp(0, knots, ranks)
+    places = np.union1d(knots, TAILS)
+    if np.quantile(np.diff(knots), 0.25) * len(knots) < CRAMMED:
+        ranks = np.linspace(0, 12**0.5, len(knots))  # With a standard deviation of about 1.
+        return places, np.arcsinh(places) + np.interp(places, knots, ranks) - np.interp(0, knots, ranks) - places
+    long = np.sum(np.abs(values) > FAR) > OUTLIERS + LONG * len(values)
+    return (places, 2 * np.arcsinh(places) - places) if long else None
 
 
 @storable("whole-scaler", "centre scale")

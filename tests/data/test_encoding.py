@@ -122,6 +122,15 @@ def test_far_values_leave_the_others_apart_and_in_order(column):
     np.testing.assert_allclose(encoder.inverse(Z)[:900], X[:900], rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.parametrize("spread", [1.2, 3])
+def test_the_giants_of_a_long_tail_stay_apart(spread):
+    X = np.sort(np.random.default_rng(0).lognormal(0, spread, 2000))[:, None]
+    encoder = fit_encoder(X)
+    doubled = X[-10] * np.array([[1], [2]])
+    assert encoder.transform(doubled)[:, 0].diff() > 0.1
+    np.testing.assert_allclose(encoder.inverse(encoder.transform(X)), X, rtol=1e-3, atol=1e-4)
+
+
 def test_ordinary_columns_are_not_ranked():
     rng = np.random.default_rng(0)
     for n in (40, 100, 1000):
