@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -62,7 +62,7 @@ class Encoder(ABC):
     schema : mapping of str to Column
         What each column of a table holds. It is empty for other input.
     level_counts : list of int
-        The number of levels in each column that has too many for indicators, or whose whole numbers might be codes.
+        The number of levels in each column that has too many for indicators, or whose numbers might be codes.
     """
 
     kind: str
@@ -77,8 +77,8 @@ class Encoder(ABC):
     def level_counts(self) -> list[int]:
         return []
 
-    def levels(self, X: Any) -> np.ndarray:
-        """Each row's level in the columns of `level_counts`, as int32: -1 if missing, or seen once or never."""
+    def levels(self, X: Any, chosen: Sequence[int] | None = None) -> np.ndarray:
+        """Each row's level in all or `chosen` columns of `level_counts`: -1 if missing, or seen once or never."""
         return np.empty((len(self.read(X)), 0), np.int32)
 
     def remember(self, types: Mapping[str, ColumnType]) -> None:  # noqa: B027

@@ -1,6 +1,6 @@
 """Encoding arrays, sparse matrices and DataFrames."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -17,7 +17,7 @@ from robustgen.data.columns import Category, Date, is_serial
 from robustgen.data.filling import SAMPLE, Filler
 from robustgen.data.inputs import as_input
 from robustgen.data.kinds import FEW_ROWS, Cells, ColumnType
-from robustgen.data.levels import FEW_CODES, FEW_VALUES, MAX_CODED, Levels
+from robustgen.data.levels import Levels, may_be_codes
 from robustgen.data.rows import SAMPLE_CELLS, Encoder, Index, LazyRows, sample_rows
 from robustgen.data.scaling import Scaler
 from robustgen.data.schema import NUMERIC, Schema, column_at
@@ -169,10 +169,8 @@ class TableEncoder(Encoder):
         if not isinstance(table, pd.DataFrame | np.ndarray):
             return []
         found: dict[int, Levels | None] = {}
-        spans = (np.fmax.reduce(block) - np.fmin.reduce(block)) * (free & ~(block[:100] % 1 > 0).any(0))
-        whole = spans >= (FEW_CODES if np.sum(spans >= FEW_CODES) <= MAX_CODED else FEW_VALUES)
-        for j in self.numeric[whole] if whole.sum() <= MAX_CODED else []:
-            found[int(j)] = Levels.of_numbers(self._numbers(table, None, j[None], rows).ravel().astype(np.float64))
+        for j in self.numeric[may_be_codes(block, free)].tolist():
+            found[j] = Levels.of_numbers(self.schema.read(j, _column(table, None, j))[rows])
         categories = {j: part for j, part in self.parts if isinstance(part, Category)}
         for j in (j for j, role in enumerate(roles) if role in ("category", "identifier", "text")):
             if j in categories and categories[j].other < 0 and categories[j].width:  # Every level has an indicator.
@@ -202,12 +200,13 @@ class TableEncoder(Encoder):
     def level_counts(self) -> list[int]:
         return [len(levels) for _, levels in self.coded]
 
-    def levels(self, X: Any) -> np.ndarray:
+    def levels(self, X: Any, chosen: Sequence[int] | None = None) -> np.ndarray:
         table, positions = self.locate(X)
-        found = np.empty((table.shape[0], len(self.coded)), np.int32)
-        if self.coded and (not isinstance(table, pd.DataFrame) or len(table) <= FEW_ROWS):
+        coded = self.coded if chosen is None else [self.coded[k] for k in chosen]
+        found = np.empty((table.shape[0], len(coded)), np.int32, order="F")
+        if coded and (not isinstance(table, pd.DataFrame) or len(table) <= FEW_ROWS):
             table = table.to_numpy() if isinstance(table, pd.DataFrame) else dense_rows(table, slice(None))
-        for k, (j, levels) in enumerate(self.coded):
+        for k, (j, levels) in enumerate(coded):
             cells = _column(table, positions, j)
             found[:, k] = levels.number(self.schema.read(j, cells) if self.schema.roles[j] == "number" else cells)
         return found

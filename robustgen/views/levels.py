@@ -31,9 +31,8 @@ class LevelScores(Scorer):
     width: int
 
     def columns(self, encoder: Encoder, X: Any) -> np.ndarray:
-        levels = encoder.levels(X)
-        means = [table[levels[:, k]] for k, table in zip(self.used, self.tables, strict=True)]
-        return np.hstack(means)
+        levels = encoder.levels(X, self.used).T
+        return np.hstack([table[level] for level, table in zip(levels, self.tables, strict=True)])
 
 
 @dataclass(frozen=True)
@@ -67,13 +66,12 @@ class Levels(View):
         for k, (levels, count) in enumerate(zip(self.levels.T, self.counts, strict=True)):
             kept = np.where(levels < 0, count, levels)
             totals, left = _totals(kept, count + 1, signal, weights)[:-1], signal
-            smooth = self.ordered[k] and not _jumpy(totals, variance)
-            if smooth and count <= BANDS:
-                continue
+            if self.ordered[k] and not _jumpy(totals, variance):
+                bands = _bands(totals)
+                if count <= BANDS or not _finer(totals, bands, variance * weights.sum()):
+                    continue
+                left = signal - _shrunk(_Sums(np.r_[bands, BANDS][kept], BANDS, signal, weights, turns).others, 1.0)
             levels = np.where(_others(kept, examples.groups) > 1, kept, count)
-            if smooth:
-                bands = np.digitize(kept, np.unique(np.quantile(kept, np.arange(1, BANDS) / BANDS)))
-                left = signal - _shrunk(_Sums(bands, BANDS, signal, weights, turns).others, 1.0)
             if not _explains(_Sums(levels, count, left, weights, turns), left, weights, examples.groups):
                 continue
             sums = _Sums(levels, count, signal, weights, turns)
@@ -124,6 +122,21 @@ def _jumpy(totals: np.ndarray, variance: float) -> bool:
     return bool((jumps - variance).sum() > max(JUMPY * effect, luck))
 
 
+def _bands(totals: np.ndarray) -> np.ndarray:
+    """For each of the levels in order, its band. They hold about equal weights."""
+    below = totals[:, 0].cumsum() - totals[:, 0] / 2
+    return (BANDS * below / (totals[:, 0].sum() + 1e-9)).astype(int)
+
+
+def _finer(totals: np.ndarray, bands: np.ndarray, whole: float) -> bool:
+    """Whether levels may explain more of the `whole` sum of squares than their `bands` do. It is a quick and lenient
+    test, which takes the rows as independent."""
+    coarse = np.add.reduceat(totals, np.unique(bands, return_index=True)[1])
+    by_levels, by_bands = ((each[:, 1:] * _shrunk(each, 1e-9)).sum() for each in (totals, coarse))
+    by_chance = (len(totals) - len(coarse)) / (totals[:, 0].sum() + 1e-9)
+    return bool(by_levels - by_bands > (by_chance + TRIFLING / 2) * (whole - by_bands))
+
+
 def _others(levels: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """For each row, how many outside its group have its level."""
     _, cells, sizes = np.unique(levels * np.int64(groups.max() + 1) + groups, return_inverse=True, return_counts=True)
@@ -149,6 +162,5 @@ def _explains(sums: _Sums, signal: np.ndarray, weights: np.ndarray, groups: np.n
 def _leading(signal: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean of `signal`, and the directions in which it varies most; two classes vary along one only."""
     spreads, directions = np.linalg.eigh(np.atleast_2d(np.cov(signal.T, aweights=weights, ddof=0)))
-    return np.average(signal, 0, weights), directions[
-        :, np.flatnonzero(spreads >= 1e-4 * spreads[-1])[::-1][:MAX_OUTPUTS]
-    ]
+    leading = np.flatnonzero(spreads >= 1e-4 * spreads[-1])[::-1][:MAX_OUTPUTS]
+    return np.average(signal, 0, weights), directions[:, leading]

@@ -28,6 +28,15 @@ def test_levels_that_repeat_are_numbered_though_the_sample_sees_them_once(spelli
     assert encoder.levels(new).tolist() == [[-1], [-1]]
 
 
+def test_fractions_that_repeat_are_levels_in_either_precision():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=90)[np.arange(900) % 90], rng.normal(size=900).round(3)]
+    encoder = fit_encoder(X)
+    assert encoder.level_counts == [90] and encoder.levels(X).min() == 0
+    assert np.array_equal(encoder.levels(X.astype(np.float32)), encoder.levels(X))
+    assert encoder.levels(np.array([[1e300, 0.0]])).tolist() == [[-1]]
+
+
 def test_measurements_small_categories_and_identifiers_have_no_levels():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"x": rng.normal(size=900), "n": rng.integers(5, size=900), "serial": np.arange(900)})

@@ -102,7 +102,9 @@ def test_a_lookup_of_repeated_rows_is_learned():
     assert model.score(X, label[product]) > 0.97 and left_alone(model)
 
 
-@pytest.mark.parametrize("spell", ["shop {}".format, lambda code: 5000 + 3 * code], ids=["text", "codes"])
+@pytest.mark.parametrize(
+    "spell", ["shop {}".format, lambda code: 5000 + 3 * code, np.sin], ids=["text", "codes", "places"]
+)
 def test_hundreds_of_levels_are_signal(spell):
     rng = np.random.default_rng(0)
     shop, label = rng.integers(500, size=4500), rng.integers(2, size=500)

@@ -88,6 +88,16 @@ def test_columns_that_are_read_by_rank(tmp_path):
     assert_allclose(serve(load(tmp_path / "model.safetensors"), X, tmp_path)[1], model.predict_proba(X), atol=1e-5)
 
 
+def test_levels_of_fractions(tmp_path):
+    rng = np.random.default_rng(0)
+    shop = rng.integers(60, size=600)
+    X = np.c_[rng.normal(size=60)[shop], rng.normal(size=600)]
+    model = RobustClassifier(steps=20, random_state=0).fit(X, shop % 2)
+    model.save(tmp_path / "model.safetensors")
+    assert model.scorers_[0].used == [0]
+    assert_allclose(serve(load(tmp_path / "model.safetensors"), X, tmp_path)[1], model.predict_proba(X), atol=1e-5)
+
+
 def test_idle_columns(tmp_path):
     X = np.random.default_rng(0).normal(size=(300, 12))
     model = RobustClassifier(steps=20, random_state=0).fit(X, X[:, 3] + X[:, 7] > 0)

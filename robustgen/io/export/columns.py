@@ -66,7 +66,7 @@ class Columns:
         """Column `k` of what ``encoder.levels`` returns."""
         j, levels = self.encoder.coded[k]
         if isinstance(levels.keys, np.ndarray):
-            values = self.graph.op("Squeeze", self._numbers([j]), [1])
+            values = self.graph.cast(self.graph.op("Squeeze", self._numbers([j]), [1]), levels.keys.dtype.type)
             return self.graph.look_up(values, levels.keys, np.arange(len(levels)), -1)
         return self._codes(j, {key: code for code, key in enumerate(levels.keys)}, -1, -1)
 
