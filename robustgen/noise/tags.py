@@ -1,6 +1,5 @@
 """The noise in tags: each true tag is missed at some rate, and each other tag is added at some rate."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from scipy.special import expit, logit, ndtri, xlogy
 from scipy.stats import gamma, rankdata
 
 from robustgen.core.stored import storable
+from robustgen.noise.evidence import tempered
 
 EDGE = 0.02  # No view is believed when it puts a chance closer than this share of the tag's own to 0, or to 1.
 SPAN = 4.0  # Chances times this are about as wide as logits.
@@ -22,6 +22,12 @@ MAX_STEPS, TOLERANCE = 60, 0.005  # A fit ends when a step gains about this many
 LEAST = 0.002  # The rate at which tags are taken to be missed without evidence, so that rows are still ranked.
 START = (0.05, 0.4)  # The search for the rates starts in this range, since their log-odds move slowly outside it.
 EVIDENCE, LEEWAY = 3.0, 0.002  # Nats that noise must add: against chance, and for each given tag, against odd shapes.
+# The chances of events level off too. So the log-odds of noise are a prior, plus weights on the nats that it gains and
+# on the missed share of tags that would be distinct. They were fitted on public tables with right and spoiled tags.
+BELIEF = (-2.3, 0.36, 32.0)
+# A tag shows its own rates if predictions explain this share of its variance, or this many checked rows have it.
+DISTINCT, ENOUGH_CHECKS = 0.3, 20
+SURE = 0.8  # From this belief on, the rates are taken whole. Below it they shrink in proportion.
 SUREST, UNLIKELIEST = 0.2, 0.3  # The rows in which a tag's mistakes are counted: a share of its own, and of all.
 MIN_BAND = 5
 SHAPE_ERROR = 0.2  # The relative error of a rate that comes from taking the clues to be bell-shaped.
@@ -53,11 +59,13 @@ class Cells(NamedTuple):
         return yes, no
 
 
-def clues_of(views: Sequence[np.ndarray], shares: np.ndarray) -> np.ndarray:
-    """Each view as log-odds and as a chance, both less those of the tag's `shares`: ``(n_clues, n, n_tags)``."""
-    chances = np.array(views, np.float32)
+def clues_of(views: np.ndarray, shares: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    """What the pool weighs, shaped ``(n_clues, n, n_tags)``: each view as log-odds, the log-odds of their mean once the
+    `rates` are undone, and each view as a chance. All are less those of the tag's `shares`."""
+    undone = (views.mean(0, keepdims=True) - rates[1]) / (1 - rates.sum(0)).clip(EDGE)
+    chances = np.concatenate([views, undone], dtype=np.float32)
     odds = logit(chances.clip(0, 1) * (1 - 2 * EDGE) + 2 * EDGE * shares) - logit(shares)
-    return np.concatenate([odds, SPAN * (chances - shares)]).astype(np.float32)
+    return np.concatenate([odds, SPAN * (views - shares)], dtype=np.float32)
 
 
 @storable("tag-logits", "weights pairs bias")
@@ -174,6 +182,15 @@ def _units(shares: np.ndarray) -> np.ndarray:
     return np.stack([np.ones_like(shares), (shares / (1 - shares)).clip(max=0.5)])
 
 
+class Account(NamedTuple):
+    """The fits under some rates: each cell's `logits` in its row's company, and the `cost` of both fits in nats."""
+
+    noise: TagNoise
+    pool: Fit
+    logits: np.ndarray
+    cost: float
+
+
 class Found(NamedTuple):
     """The `noise`, the `pool` of the views, and the lowest and the highest rates that the evidence allows."""
 
@@ -183,28 +200,55 @@ class Found(NamedTuple):
     informative: bool
 
 
-def fit_tags(clues: np.ndarray, cells: Cells) -> Found:
-    """Pool the views' `clues`, and find the noise, if there is evidence of any."""
-    (n_clues, n, k), shares = clues.shape, cells.shares
-    least, usual = LEAST * _units(shares), np.repeat([2 / n_clues, 0], n_clues // 2)
+def fit_tags(views: np.ndarray, cells: Cells, earlier: Found | None = None) -> Found:
+    """Pool the `views`, shaped ``(n_views, n, n_tags)``, and find the noise, as far as there is evidence of any.
 
-    def under(rates: np.ndarray) -> tuple[Fit, TagNoise, np.ndarray]:
+    After an `earlier` fit the rates stay as that found them, since a view that has learned from it would confirm them.
+    """
+    (n_views, n, k), shares = views.shape, cells.shares
+    least, usual = LEAST * _units(shares), np.repeat([1 / n_views, 0], [n_views, n_views + 1])
+
+    def under(rates: np.ndarray) -> Account:
+        clues = clues_of(views, shares, rates)
         pool = _fit(clues, *_no_context(n, k), usual, cells, rates)
         company = _company(expit(pool.logits(clues)), cells.given, shares)
-        logits = _fit(*company, np.eye(len(company[0]))[0], cells, rates).logits
-        return pool, TagNoise(rates, shares, logits), logits(*company[:2])
+        joint = _fit(*company, np.eye(len(company[0]))[0], cells, rates)
+        return Account(TagNoise(rates, shares, joint.logits), pool, joint.logits(*company[:2]), pool.cost + joint.cost)
 
-    pool, noise, logits = under(least)
+    if earlier is not None and earlier.informative:
+        account = under(earlier.noise.rates)
+        return earlier._replace(noise=account.noise, pool=account.pool.logits)
+    plain = under(least)
     blind = -cells.weights.sum() * (xlogy(shares, shares) + xlogy(1 - shares, 1 - shares)).sum()
-    informative = bool(blind - pool.cost > CHANCE or cells.checked.any())
-    rates, highest, gain = _rates(logits, cells)
+    informative = bool(blind - plain.pool.cost > CHANCE or cells.checked.any())
+    rates, highest, gain = _rates(plain.logits, cells)
     if gain < EVIDENCE or not informative:
-        return Found(noise, pool.logits, (1e-6 * least, highest), informative)
-    rates, margin = np.maximum(rates, least), min(1, SHAPE_ERROR + np.sqrt(1.35 / gain))  # 90%, for a parabola.
-    if (rates > 2 * least).any():
-        pool, noise, _ = under(rates)
-    extremes = rates * (1 - margin) + 1e-9, np.maximum(rates * (1 + margin), highest).clip(max=0.95)
-    return Found(noise, pool.logits, extremes, informative)
+        return Found(plain.noise, plain.pool.logits, (1e-6 * least, highest), informative)
+    margin = min(1, SHAPE_ERROR + np.sqrt(1.35 / gain))  # 90%, for a parabola.
+    highest = np.maximum(rates * (1 + margin), highest).clip(max=0.95)
+    rates = np.maximum(_borne_out(rates, plain.logits, cells), least)
+    account = under(rates)
+    signs = 1, tempered(plain.cost - account.cost), np.mean(rates[0] * _explained(account.logits))
+    belief = expit(np.dot(BELIEF, signs))
+    if belief < SURE:
+        account = under(np.maximum(belief / SURE * rates, least))
+    lowest = rates * (1 - margin) * (belief > 1 / 2) + 1e-9
+    return Found(account.noise, account.pool.logits, (lowest, highest), informative)
+
+
+def _borne_out(rates: np.ndarray, logits: np.ndarray, cells: Cells) -> np.ndarray:
+    """A tag whose `logits` hardly vary is never certain, so it levels off at any height and its `rates` come out too
+    high. Unless checks show its own, it gets no more than other tags show; and where none shows any, all rates fade."""
+    shown = _explained(logits) / DISTINCT + cells.true[cells.checked].sum(0) / ENOUGH_CHECKS
+    units = _units(cells.shares)
+    shared = units * np.average(rates / units, 1, shown**2 + 1e-12)[:, None]
+    return np.minimum(rates, shared + (rates - shared) * shown.clip(max=1)) * min(1, shown.max())
+
+
+def _explained(logits: np.ndarray) -> np.ndarray:
+    """The share of each tag's variance that its `logits` account for."""
+    chances = expit(logits)
+    return chances.var(0) / (chances.mean(0) * (1 - chances.mean(0)) + 1e-9)
 
 
 def _rates(logits: np.ndarray, cells: Cells) -> tuple[np.ndarray, np.ndarray, float]:

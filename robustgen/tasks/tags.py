@@ -15,7 +15,7 @@ from robustgen.core.arrays import as_array, class_codes
 from robustgen.core.examples import Examples
 from robustgen.core.stored import storable
 from robustgen.core.threads import on_one_blas_thread
-from robustgen.noise.tags import Cells, TagNoise, clues_of, fit_tags
+from robustgen.noise.tags import Cells, Found, TagNoise, clues_of, fit_tags
 from robustgen.tasks.arguments import examples_of, weights_of
 from robustgen.tasks.base import Task, Verdict
 
@@ -108,19 +108,27 @@ class Tags(Task):
         """How often each tag is given."""
         return np.average(examples.given, 0, examples.weights * examples.labelled).astype(np.float32)
 
-    @on_one_blas_thread
     def judge(self, examples: Examples, views: Mapping[str, np.ndarray], seed: int) -> Verdict:
+        return self._verdict(examples, views, seed, None)
+
+    def rejudge(self, earlier: Verdict, examples: Examples, views: Mapping[str, np.ndarray], seed: int) -> Verdict:
+        return self._verdict(examples, views, seed, earlier.findings["found"])
+
+    @on_one_blas_thread
+    def _verdict(
+        self, examples: Examples, views: Mapping[str, np.ndarray], seed: int, earlier: Found | None
+    ) -> Verdict:
         rows = examples.some(max(4000, FIT_CELLS // self.n_outputs), seed)
         cells = Cells(*(each[rows] for each in _cells(examples)))
-        clues = clues_of(list(views.values()), cells.shares)
-        found = fit_tags(clues[:, rows], cells)
-        prior = expit(found.pool(clues))
+        chances = np.array(list(views.values()), np.float32)
+        found = fit_tags(chances[:, rows], cells, earlier)
+        prior = expit(found.pool(clues_of(chances, cells.shares, found.noise.rates)))
         posterior, p_wrong = self.judge_new(found.noise, examples, prior)
         rate = float(np.average(p_wrong, weights=examples.weights * examples.labelled))
         low, high = (self._rate(replace(found.noise, rates=rates), examples, prior) for rates in found.extremes)
         missed, added = found.noise.rates
         matrices = np.stack([1 - added, added, missed, 1 - missed], 1).reshape(-1, 2, 2).astype(float)
-        findings = {"transition_matrix_": matrices}
+        findings = {"transition_matrix_": matrices, "found": found}
         chance = 1.64 * np.sqrt((rate * (1 - rate) + 1 / len(rows)) / len(rows))
         rate_range = float(max(0, min(low, rate) - chance)), float(min(1, max(high, rate) + chance))
         return Verdict(prior, posterior, TEACHING, p_wrong, rate, rate_range, found.noise, found.informative, findings)

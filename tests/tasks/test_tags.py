@@ -65,6 +65,22 @@ def test_right_tags_are_left_alone_however_hard_they_are(sharpness):
     assert np.mean(verdict.p_wrong > 0.35) < 0.005 and np.abs(verdict.prior - chances).mean() < 0.02
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_events_whose_chances_level_off_are_not_missed_tags(seed):
+    rng = np.random.default_rng(seed)
+    chances = np.array([0.45, 0.7, 0.3]) * expit(2 * rng.normal(size=(3000, 3)) - [0, 1, 0]) ** [0.3, 1, 0.5]
+    verdict = judged(rng.random((3000, 3)) < chances, chances)
+    assert np.mean(verdict.p_wrong > 0.5) < 0.02 and np.abs(verdict.prior - chances).mean() < 0.05
+
+
+def test_a_tag_that_the_features_hardly_predict_gets_the_rate_of_the_others():
+    X, chances, _, _ = planted(4000, 8)
+    chances[:, 2] = 0.2 + 0.2 * (X[:, 2] > 0)
+    rng = np.random.default_rng(1)
+    y = (rng.random(X.shape) < chances) & (rng.random(X.shape) > 0.2)
+    assert judged(y, 0.8 * chances).findings["transition_matrix_"][:, 1, 0] == pytest.approx(0.2, abs=0.06)
+
+
 def test_each_tag_has_its_own_rate():
     missed = np.array([0.4, 0.2, 0.0])
     _, chances, truth, y = planted(4000, 6, missed)
