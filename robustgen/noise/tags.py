@@ -22,9 +22,7 @@ MAX_STEPS, TOLERANCE = 60, 0.005  # A fit ends when a step gains about this many
 LEAST = 0.002  # The rate at which tags are taken to be missed without evidence, so that rows are still ranked.
 START = (0.05, 0.4)  # The search for the rates starts in this range, since their log-odds move slowly outside it.
 EVIDENCE, LEEWAY = 3.0, 0.002  # Nats that noise must add: against chance, and for each given tag, against odd shapes.
-# The chances of events level off too. So the log-odds of noise are a prior, plus weights on the nats that it gains and
-# on the missed share of tags that would be distinct. They were fitted on public tables with right and spoiled tags.
-BELIEF = (-2.3, 0.36, 32.0)
+BELIEF = (-2.6, 0.35, 8.0, 17.0)  # A prior and the weights of `_belief`, fitted on right and on spoiled public tables.
 # A tag shows its own rates if predictions explain this share of its variance, or this many checked rows have it.
 DISTINCT, ENOUGH_CHECKS = 0.3, 20
 SURE = 0.8  # From this belief on, the rates are taken whole. Below it they shrink in proportion.
@@ -228,12 +226,22 @@ def fit_tags(views: np.ndarray, cells: Cells, earlier: Found | None = None) -> F
     highest = np.maximum(rates * (1 + margin), highest).clip(max=0.95)
     rates = np.maximum(_borne_out(rates, plain.logits, cells), least)
     account = under(rates)
-    signs = 1, tempered(plain.cost - account.cost), np.mean(rates[0] * _explained(account.logits))
-    belief = expit(np.dot(BELIEF, signs))
+    belief = _belief(plain, account)
     if belief < SURE:
         account = under(np.maximum(belief / SURE * rates, least))
     lowest = rates * (1 - margin) * (belief > 1 / 2) + 1e-9
     return Found(account.noise, account.pool.logits, (lowest, highest), informative)
+
+
+def _belief(plain: Account, noisy: Account) -> float:
+    """The chance of the `noisy` account, since the chances of events level off too.
+
+    For it speak the nats that it gains, the share of the unexplained variance that it takes over, and the missed share
+    of the tags that would be distinct.
+    """
+    before, after = _explained(plain.logits), _explained(noisy.logits)
+    taken, missed = np.mean((after - before) / (1 + EDGE - before)), np.mean(noisy.noise.rates[0] * after)
+    return float(expit(np.dot(BELIEF, [1, tempered(plain.cost - noisy.cost), taken, missed])))
 
 
 def _borne_out(rates: np.ndarray, logits: np.ndarray, cells: Cells) -> np.ndarray:
