@@ -48,8 +48,13 @@ def _ballots(examples: Examples, k: int) -> Ballots | None:
 
 
 def _items(examples: Examples, annotators: np.ndarray) -> np.ndarray:
-    """A number for each item. Identical rows are one item's annotations, unless someone labelled two of them."""
-    copies, n = examples.copies(), len(examples)
+    """A number for each item. Copies of a record are one item's annotations, unless someone labelled two of them.
+
+    Rows that are alike by chance are in different groups, and their labels may rightly differ. In a table some chance
+    likeness goes unnoticed, so there most rows must have copies.
+    """
+    copies, n = np.unique(np.c_[examples.copies(), examples.groups], return_inverse=True, axis=0)[1], len(examples)
     people = np.bincount(np.unique(np.c_[copies, annotators], axis=0)[:, 0], minlength=copies.max() + 1)
-    items = np.where((people == np.bincount(copies))[copies], copies, n + np.arange(n))
+    shared = ((people > 1) & (people == np.bincount(copies)))[copies]
+    items = np.where(shared & (examples.form != "table" or shared.mean() > 1 / 2), copies, n + np.arange(n))
     return np.unique(items, return_inverse=True)[1]
