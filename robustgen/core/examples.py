@@ -58,6 +58,11 @@ class Examples:
     def __len__(self) -> int:
         return len(self.given)
 
+    @property
+    def worth(self) -> np.ndarray:
+        """The weights as evidence. Uneven ones sum to fewer rows than there are: Kish's effective sample size."""
+        return self.weights * (self.weights.sum() / (self.weights @ self.weights + 1e-12))
+
     def take(self, positions: np.ndarray) -> Self:
         """The examples at `positions`."""
         arrays = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "relevance"}
@@ -99,7 +104,7 @@ class Examples:
         """The same examples, in which copies of a record also share a group. Rows that are merely alike do not."""
         copies, n = self.copies(), len(self)
         _, first, counts = np.unique(copies, return_index=True, return_counts=True)
-        common = np.full(len(counts), np.quantile(counts, 0.05) >= LOOKUP)
+        common = np.full(len(counts), self.annotators is None and np.quantile(counts, 0.05) >= LOOKUP)
         if self.form == "table" and len(repeated := np.flatnonzero((counts > 1) & ~common)):
             columns = self.rows[:: 1 + n // SAMPLE].T.contiguous().sort().values
             for part in np.array_split(repeated, 1 + len(repeated) // SAMPLE):

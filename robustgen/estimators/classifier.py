@@ -17,7 +17,7 @@ from robustgen.core.random import Random
 from robustgen.core.stored import storable
 from robustgen.engine import Callback
 from robustgen.estimators.robust import OPTIONAL, STORED, RobustEstimator
-from robustgen.fitting.subgroups import with_subgroups
+from robustgen.fitting.subgroups import decisions, with_subgroups
 from robustgen.games.robust import answer
 from robustgen.inspection.queue import index_of
 from robustgen.inspection.slices import subgroup_table
@@ -195,7 +195,7 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         corrections : the true label where a person looked, and None or NaN elsewhere. `y` stays as it was given, so
             that the pairs show how mistakes are made
         annotator : who gave each label, or the name of the column that says so; never a feature.
-            Identical rows of different annotators are taken for one item
+            Copies of a row from different annotators are taken for one item
         """
         X, y = self._given(X, y, optional=votes is not None)
         known = {"groups": groups, "verified": verified, "corrections": corrections}
@@ -209,13 +209,12 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
             examples, parts = with_subgroups(examples, task, subgroups)
         verdict = self._fit(X, task, examples, index_of(X, y, votes), callbacks)
         self.classes_, self.class_shares_ = task.classes, examples.shares(task.n_outputs)
-        self.subgroups_ = None if subgroups is None else subgroup_table(examples, verdict, parts, task.classes)
+        decided = decisions(examples, task, verdict)
+        self.subgroups_ = None if subgroups is None else subgroup_table(examples, verdict, decided, parts, task.classes)
         self.pred_probs_ = verdict.prior / verdict.prior.sum(1, keepdims=True, dtype=float)
-        self.accuracy_, self.accuracy_range_ = task.accuracy(examples, verdict)
-        self.transition_matrix_, quality = (
-            verdict.findings["transition_matrix_"],
-            verdict.findings["annotator_quality_"],
-        )
+        self.accuracy_, self.accuracy_range_ = task.accuracy(examples, verdict, decided)
+        self.transition_matrix_ = verdict.findings["transition_matrix_"]
+        quality = verdict.findings["annotator_quality_"]
         self.annotator_quality_ = None if quality is None else pd.Series(quality, people, name="quality")
         return self
 

@@ -57,6 +57,14 @@ def tilts_for(examples: Examples, verdict: Verdict) -> np.ndarray:
     return (np.exp(log_tilts) / (np.exp(log_tilts) * shares).sum()).astype(np.float32)
 
 
+def decisions(examples: Examples, task: Task, verdict: Verdict) -> np.ndarray:
+    """Each row's class out of sample, leaning as the served model does: by the class weights, or by the tilts."""
+    lean = 1 if task.class_weights is None else task.class_weights.numpy()
+    if examples.subgroups is not None:
+        lean = tilts_for(examples, verdict)[examples.subgroups]
+    return (verdict.prior * lean).argmax(1)
+
+
 def by_subgroup(subgroups: np.ndarray, values: np.ndarray) -> np.ndarray:
     """The sums of the rows of `values` in each subgroup."""
     n = len(subgroups)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from robustgen.core.examples import Examples
 from robustgen.data.frames import as_frame
-from robustgen.fitting.subgroups import FEW, by_subgroup, tilts_for
+from robustgen.fitting.subgroups import FEW, by_subgroup
 from robustgen.tasks.base import Verdict
 
 CUTS = (0.1, 0.25, 0.5, 0.75, 0.9)  # The quantiles at which a column of numbers is cut.
@@ -21,11 +21,12 @@ MIN_ROWS, MIN_SHARE = 30, 0.02  # A smaller slice is an anecdote.
 CONFIRMED = 3.0  # Standard errors by which a slice must be worse, on rows that played no part in finding it.
 
 
-def subgroup_table(examples: Examples, verdict: Verdict, names: pd.Index, classes: np.ndarray) -> pd.DataFrame:
-    """A line for each subgroup, under the decisions that the adversary's shift of mass leads to."""
+def subgroup_table(
+    examples: Examples, verdict: Verdict, decided: np.ndarray, names: pd.Index, classes: np.ndarray
+) -> pd.DataFrame:
+    """A line for each subgroup, if the rows' classes are `decided` thus."""
     groups = examples.subgroups
     assert groups is not None
-    decided = (verdict.prior * tilts_for(examples, verdict)[groups]).argmax(1)
     truth, labelled = verdict.posterior * examples.weights[:, None], examples.weights * examples.labelled
     sizes = by_subgroup(groups, truth) + 1e-12
     wrong = by_subgroup(groups, truth * (decided[:, None] != np.arange(len(classes))))

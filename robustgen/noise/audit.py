@@ -63,7 +63,7 @@ def audit(
     """
     k = views[0].shape[1]
     chosen = np.sort(examples.some(int(np.clip(FIT_CELLS // k, *FIT_ROWS)), seed))
-    sample, seen = examples.take(chosen), [view[chosen] for view in views]
+    sample, seen = replace(examples, weights=examples.worth).take(chosen), [view[chosen] for view in views]
 
     if earlier is not None and earlier.informative:
         plain, informative = earlier.plain, True

@@ -86,13 +86,13 @@ class Classes(Task):
     def neutral(self, outputs: Tensor) -> Tensor:
         return outputs if self.class_weights is None else outputs - self.class_weights.log()
 
-    def accuracy(self, examples: Examples, verdict: Verdict) -> tuple[float, tuple[float, float]]:
-        """The chance that the out-of-sample prediction of a labelled row is its true class, and its 90% range.
+    def accuracy(self, examples: Examples, verdict: Verdict, decided: np.ndarray) -> tuple[float, tuple[float, float]]:
+        """The chance that the class `decided` out of sample for a labelled row is its true one, and its 90% range.
 
         Wrong labels are taken to be among the disputed ones, so each one more is a prediction that was right after all.
         """
         known = examples.labelled | examples.checked
-        right = np.take_along_axis(verdict.posterior, verdict.prior.argmax(1)[:, None], 1)[:, 0]
+        right = np.take_along_axis(verdict.posterior, decided[:, None], 1)[:, 0]
         accuracy = float(np.average(right, weights=examples.weights * known).clip(0, 1))
         # Labels show the accuracy only as far as they were not drawn at random, so its sampling error grows.
         signal = max(LEAST, 1 - verdict.rate / (1 - 1 / self.n_outputs))

@@ -202,4 +202,4 @@ def _names(lists: list[list[Any] | None]) -> np.ndarray:
 
 def _cells(examples: Examples) -> Cells:
     truth = np.where(examples.checked[:, None], examples.checks, examples.given)
-    return Cells(examples.given > 0, truth > 0, examples.checked, examples.trusted, examples.weights)
+    return Cells(examples.given > 0, truth > 0, examples.checked, examples.trusted, examples.worth)

@@ -27,3 +27,9 @@ def test_rows_that_are_alike_by_chance_or_in_a_lookup_are_not_copies():
 def test_folds_are_stratified_when_rows_are_sorted_by_class():
     given = np.repeat([0, 1, 2], [40, 8, 4])
     assert np.bincount(Examples.of(given, given >= 0).folds(4, 0) * 3 + given).tolist() == [10, 2, 1] * 4
+
+
+def test_uneven_weights_are_worth_fewer_rows():
+    examples = Examples.of(np.zeros(4, int), np.ones(4, bool))
+    assert examples.worth.sum() == 4
+    assert replace(examples, weights=np.array([2.0, 2.0, 0.0, 0.0])).worth.round(6).tolist() == [1, 1, 0, 0]

@@ -87,11 +87,29 @@ def test_an_annotator_who_swaps_two_classes_is_found_and_is_never_a_feature(blob
     assert (model.label_issues_.flagged == (y != truth)).mean() > 0.99
 
 
-def test_one_row_for_each_annotation_counts_as_votes(uncertain):
-    X, _, truth = (each[:500].repeat(3, axis=0) for each in uncertain)
+@pytest.mark.parametrize("people", [3, 7])
+def test_one_row_for_each_annotation_counts_as_votes(uncertain, people):
+    X, _, truth = (each[:500].repeat(people, axis=0) for each in uncertain)
     y = symmetric_noise(truth, 0.15)
-    issues = RobustClassifier(steps=60).fit(X, y, annotator=np.arange(1500) % 3).label_issues_
+    issues = RobustClassifier(steps=60).fit(X, y, annotator=np.arange(len(y)) % people).label_issues_
     assert np.mean(issues.suggested == truth) > 0.92
+
+
+@pytest.mark.parametrize("values", [8, 25])
+def test_people_who_are_alike_by_chance_are_not_one_item(values):
+    rng = np.random.default_rng(0)
+    X = rng.integers(values, size=(1500, 3))
+    y = 3 * (X[:, 0] + X[:, 1]) / values + rng.logistic(size=1500) > 3
+    model = RobustClassifier(steps=60).fit(X, y, annotator=rng.integers(300, size=1500))
+    assert model.label_issues_.flagged.mean() < 0.02
+
+
+def test_the_accuracy_is_that_of_the_decisions_that_class_weights_lead_to():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(8000, 2))
+    y = X[:, 0] + rng.logistic(size=8000) > 2.5
+    model = RobustClassifier(class_weight="balanced", noise="none", steps=100).fit(X[:4000], y[:4000])
+    assert model.accuracy_ == pytest.approx(model.score(X[4000:], y[4000:]), abs=0.04) and model.accuracy_ < 0.75
 
 
 def test_minus_one_is_a_vote_among_two_values_and_is_questioned_as_a_label(blobs):
