@@ -22,7 +22,7 @@ MAX_STEPS, TOLERANCE = 60, 0.005  # A fit ends when a step gains about this many
 LEAST = 0.002  # The rate at which tags are taken to be missed without evidence, so that rows are still ranked.
 START = (0.05, 0.4)  # The search for the rates starts in this range, since their log-odds move slowly outside it.
 EVIDENCE, LEEWAY = 3.0, 0.002  # Nats that noise must add: against chance, and for each given tag, against odd shapes.
-BELIEF = (-2.6, 0.35, 8.0, 17.0)  # A prior and the weights of `_belief`, fitted on right and on spoiled public tables.
+BELIEF = (-2.6, 0.35, 11.0, 9.0)  # A prior and the weights of `_belief`, from public and planted tables.
 # A tag shows its own rates if predictions explain this share of its variance, or this many checked rows have it.
 DISTINCT, ENOUGH_CHECKS = 0.3, 20
 SURE = 0.8  # From this belief on, the rates are taken whole. Below it they shrink in proportion.
