@@ -21,6 +21,7 @@ EVIDENCE_EACH = 0.4  # And for each slipped row. Many faint slips are only a lon
 CLEAR, MIN_STRAYS = 0.85, 8  # Swaps need this many clear strays, and as many likely ones on each side.
 UNSEEN = 0.004  # Otherwise no higher rate is acted on.
 MAX_SWAPS = 0.55  # If most values ignore the features, the features are weak and the values are not wrong.
+WEAK = (0.2, 0.33)  # Predictions that explain less than this of the variance leave a spread in which any shape fits.
 CHECKS_PRIOR = 3.0  # How many checked strays the guess from the labels alone is worth.
 FORESEEN = 2  # The m farthest values are foreseen on the rows of this many times m farthest predictions.
 CORNER = 0.2
@@ -221,7 +222,8 @@ def fit_noise(views: np.ndarray, errors: np.ndarray, signal: NormalScores, evide
 
     assert noise is not None
     believed = values[sound >= min(0.5, sound.max())]
-    blame, doubt = _blame(noise.spread.strays, chances[STRAY], values > guess[:, 0], evidence)
+    telling = float(np.interp(_explained(pool(views), scores, weights * sound), WEAK, (0, 1)))
+    blame, doubt = _blame(noise.spread.strays, chances[STRAY], values > guess[:, 0], evidence, telling)
     return Fitted(replace(noise, blame=blame, limits=np.array([believed.min(), believed.max()])), pool, doubt)
 
 
@@ -236,17 +238,25 @@ def _foreseen(values: np.ndarray, predicted: np.ndarray, doubted: np.ndarray) ->
     return found
 
 
-def _blame(rates: np.ndarray, stray: np.ndarray, above: np.ndarray, evidence: Evidence) -> tuple[np.ndarray, float]:
+def _explained(predicted: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
+    (spread, together), (_, whole) = np.cov(predicted, scores, aweights=weights + 1e-12, ddof=0)
+    return float(together**2 / (spread * whole + 1e-12))
+
+
+def _blame(
+    rates: np.ndarray, stray: np.ndarray, above: np.ndarray, evidence: Evidence, telling: float
+) -> tuple[np.ndarray, float]:
     """The share of the strays on each side that are wrong, and the relative error of that.
 
     Another row's value is as apt to stray down as up. What one side has over the other is a skew of the true values.
+    Strays count only as far as the predictions are `telling`, from 0 to 1.
     """
     likely = np.bincount(above, stray > 0.5, 2).min()
     found = min(likely, np.sum(stray > CLEAR)) >= MIN_STRAYS and rates.min() < MAX_SWAPS
-    doubt = likely**-0.5 if found else 1.0
-    blame = np.minimum(1, (rates.min() * (1 + 2 * doubt) if found else min(rates.min(), UNSEEN)) / rates)
+    belief, unseen, error = found * telling, min(rates.min(), UNSEEN), max(1, likely) ** -0.5
+    blame = unseen / rates + belief * (np.minimum(1, rates.min() * (1 + 2 * error) / rates) - unseen / rates)
     wrong, checked = (np.bincount(above, stray * rows, 2) for rows in (evidence.wrong, evidence.checked))
-    return (CHECKS_PRIOR * blame + wrong) / (CHECKS_PRIOR + checked), float(doubt)
+    return (CHECKS_PRIOR * blame + wrong) / (CHECKS_PRIOR + checked), float(1 + belief * (error - 1))
 
 
 def swap_ceiling(predicted: np.ndarray, values: np.ndarray) -> float:

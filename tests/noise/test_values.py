@@ -86,6 +86,14 @@ def test_the_interval_of_a_sure_count_holds_that_count(step):
     assert np.mean((low <= y) & (y <= high)) > 0.9 and np.median(high - low) < 1.5 * step
 
 
+def test_weak_features_leave_swaps_to_the_range():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=N)
+    y = np.where(rng.random(N) < 0.5, 0.8 * x + 0.6 * rng.normal(size=N), rng.normal(size=N))
+    _, _, verdict = judged(x, y)
+    assert np.mean(verdict.p_wrong > 0.35) < 0.01 and verdict.rate_range[0] < 0.01 and verdict.rate_range[1] > 0.5
+
+
 def test_the_suggestion_for_a_slip_is_the_value_before_it():
     x, y, truth, wrong = planted("even", "slipped")
     task, examples, verdict = judged(x, y)
