@@ -29,7 +29,7 @@ def turned_moons():
 def test_plain_adda_undoes_an_offset_and_leaves_the_head_and_the_source_model(distance):
     (X, y), (X_target, y_target) = blobs(400, 0), blobs(400, 1)
     X_target = X_target + np.array([2, 0, 0, 0, 0])
-    model = ADDAClassifier(distance, self_training=False, rescale=False, source=QUICK)
+    model = ADDAClassifier(distance, self_training=False, rescale=False, source=QUICK, steps=150)
     model.fit(X, y, X_target=X_target)
     assert 1 - model.score(X_target, y_target) < 0.7 * (1 - model.source_model_.score(X_target, y_target))
     np.testing.assert_array_equal(model.source_model_.predict_proba(X), clone(QUICK).fit(X, y).predict_proba(X))

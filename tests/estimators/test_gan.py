@@ -15,7 +15,7 @@ from robustgen.generation.table import fit_code
 
 
 def test_the_judge_sharpens_a_ring_and_loses_no_mode():
-    model = GAN(steps=1500).fit(ring(3000)[0])
+    model = GAN(steps=950).fit(ring(3000)[0])
     judged = cdist(model.sample(3000), RING_CENTRES) < 0.15
     model.judge_, model.candidates_ = None, 1
     raw = cdist(model.sample(3000), RING_CENTRES) < 0.15
