@@ -13,9 +13,7 @@ from robustgen.data.kinds import Cells, map_cells
 
 FEW_VALUES = 30  # With no more levels, a category's indicators are enough.
 FEW_CODES = 5  # A network can tell this many codes apart from their order alone.
-MAX_CODED = (
-    64  # More columns of whole numbers, or of fractions, are measurements of one kind, such as pixels or counts.
-)
+MAX_CODED = 64  # More columns of whole numbers, or of fractions, are measurements of one kind, such as pixels.
 REPEATS = 3  # With fewer rows to each value, fractions tie by rounding, and not because they describe the same thing.
 
 

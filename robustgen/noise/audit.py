@@ -98,7 +98,8 @@ def _beats_chance(pool: Pool, sample: Examples, partial: bool) -> bool:
     counts = np.bincount(sample.given, sample.weights)
     by_chance = xlogy(counts, counts / counts.sum()).sum()
     too_few = partial and counts.sum() - counts.max() < ENOUGH
-    return bool(too_few or pool.fitness.sum() > by_chance + min(LUCK, -by_chance / 4))
+    luck = LUCK * sample.weights.mean()  # A few heavy rows are no reason to give up on the features.
+    return bool(too_few or pool.fitness.sum() > by_chance + min(luck, -by_chance / 4))
 
 
 def _averaged(

@@ -218,7 +218,7 @@ def fit_tags(views: np.ndarray, cells: Cells, earlier: Found | None = None) -> F
         return earlier._replace(noise=account.noise, pool=account.pool.logits)
     plain = under(least)
     blind = -cells.weights.sum() * (xlogy(shares, shares) + xlogy(1 - shares, 1 - shares)).sum()
-    informative = bool(blind - plain.pool.cost > CHANCE or cells.checked.any())
+    informative = bool(blind - plain.pool.cost > CHANCE * cells.weights.mean() or cells.checked.any())
     rates, highest, gain = _rates(plain.logits, cells)
     if gain < EVIDENCE or not informative:
         return Found(plain.noise, plain.pool.logits, (1e-6 * least, highest), informative)

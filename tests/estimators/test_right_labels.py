@@ -40,6 +40,14 @@ def test_noise_on_a_rating_is_not_taken_to_include_its_overlap():
     assert RobustClassifier().fit(X, symmetric_noise(truth, 0.2)).noise_rate_ < 0.42
 
 
+def test_heavy_weights_on_a_rare_class_leave_the_features_in_use():
+    rng = np.random.default_rng(0)
+    y = np.arange(2000) < 20
+    model = RobustClassifier().fit(rng.normal(size=(2000, 3)) + 0.7 * y[:, None], y, sample_weight=np.where(y, 99, 1))
+    common, rare = (model.predict_proba(rng.normal(size=(1000, 3)) + shift)[:, 1].mean() for shift in (0, 0.7))
+    assert rare > common + 0.1
+
+
 def test_a_rare_class_is_not_taught_away():
     rng = np.random.default_rng(0)
     y = np.arange(2000) < 20
