@@ -120,8 +120,8 @@ class ValueNoise:
         correction, or a sure prediction of a count would give a range between two counts.
         """
         strays, shares = self.spread.strays * (1 - self.blame), (0.5 - level / 2, 0.5, 0.5 + level / 2)
-        low, middle, high = (self.scale.inverse(self.spread.quantile(self.scored(guess), p, strays)) for p in shares)
-        half = self.scale.half
+        scored, half = self.scored(guess), self.scale.half
+        low, middle, high = (self.scale.inverse(self.spread.quantile(scored, share, strays)) for share in shares)
         ends = np.c_[middle - np.hypot(middle - low, half), middle + np.hypot(high - middle, half)]
         for limit in self.limits:  # A heap at an end, such as the zeros of a count, is one value and not a range.
             ends[np.abs(np.c_[low, high] - limit) < half] = limit
@@ -196,7 +196,8 @@ def fit_noise(views: np.ndarray, errors: np.ndarray, signal: NormalScores, evide
 
     for reach in REACHES:
         pool = Pool.of(views, scores, worth + 1e-12)
-        guess = np.c_[signal.inverse(pool(views)), errors]
+        predicted = pool(views)
+        guess = np.c_[signal.inverse(predicted), errors]
         believed = values[sound >= min(0.5, sound.max())]
         scale = NormalScores.of(values, weights * sound + 1e-12, reach)
         places = _places(values, weights * sound)
@@ -216,13 +217,13 @@ def fit_noise(views: np.ndarray, errors: np.ndarray, signal: NormalScores, evide
                 gains = -np.log1p(-chances[SLIPS].clip(max=0.999)) @ weights - noise.rates[2:] * weights.sum()
                 noise.rates[2:] *= gains > EVIDENCE + EVIDENCE_EACH * noise.rates[2:] * weights.sum()
         rates, sound = noise.rates, chances[:WILD].sum(0)
-        sound[_foreseen(values, pool(views), sound < 0.5) & ~evidence.wrong] = 1
+        sound[_foreseen(values, predicted, sound < 0.5) & ~evidence.wrong] = 1
         _, widths, shares = noise.spread.bells(noise.scored(guess))
         worth = weights * chances[BELLS] / (shares @ widths)
 
     assert noise is not None
     believed = values[sound >= min(0.5, sound.max())]
-    telling = float(np.interp(_explained(pool(views), scores, weights * sound), WEAK, (0, 1)))
+    telling = float(np.interp(_explained(predicted, scores, weights * sound), WEAK, (0, 1)))
     blame, doubt = _blame(noise.spread.strays, chances[STRAY], values > guess[:, 0], evidence, telling)
     return Fitted(replace(noise, blame=blame, limits=np.array([believed.min(), believed.max()])), pool, doubt)
 
@@ -253,8 +254,9 @@ def _blame(
     """
     likely = np.bincount(above, stray > 0.5, 2).min()
     found = min(likely, np.sum(stray > CLEAR)) >= MIN_STRAYS and rates.min() < MAX_SWAPS
-    belief, unseen, error = found * telling, min(rates.min(), UNSEEN), max(1, likely) ** -0.5
-    blame = unseen / rates + belief * (np.minimum(1, rates.min() * (1 + 2 * error) / rates) - unseen / rates)
+    belief, error = found * telling, max(1, likely) ** -0.5
+    least, most = min(rates.min(), UNSEEN) / rates, np.minimum(1, rates.min() * (1 + 2 * error) / rates)
+    blame = least + belief * (most - least)
     wrong, checked = (np.bincount(above, stray * rows, 2) for rows in (evidence.wrong, evidence.checked))
     return (CHECKS_PRIOR * blame + wrong) / (CHECKS_PRIOR + checked), float(1 + belief * (error - 1))
 
