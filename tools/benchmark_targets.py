@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import public_tables
 from catboost import CatBoostClassifier, CatBoostRegressor
+from rivals import boosted
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 
@@ -41,17 +42,9 @@ def tags(table, rng):
     return table.drop(columns=names), np.column_stack([table[name] == counts[name].idxmin() for name in names]) * 1
 
 
-def boosted(make, loss, X, y):
-    """CatBoost, stopped early on a fifth of the rows."""
-    X, X_check, y, y_check = train_test_split(X, y, test_size=0.2, random_state=0)
-    levels = list(X.select_dtypes(exclude="number"))
-    model = make(1000, 0.06, loss_function=loss, cat_features=levels, one_hot_max_size=16, allow_writing_files=False)
-    return model.fit(X, y, eval_set=(X_check, y_check), early_stopping_rounds=30, verbose=0)
-
-
 def score_numbers(X, X_test, y, y_test):
     """The error is the root mean square, in percent of the targets' standard deviation."""
-    ours, theirs = RobustRegressor().fit(X, y), boosted(CatBoostRegressor, "RMSE", X, y)
+    ours, theirs = RobustRegressor().fit(X, y), boosted(CatBoostRegressor, X, y)
     errors = [100 * np.sqrt(np.mean((each.predict(X_test) - y_test) ** 2)) / y_test.std() for each in (ours, theirs)]
     low, high = ours.predict_interval(X_test).T
     return ours, errors, {"held by the 90% interval": 100 * np.mean((low <= y_test) & (y_test <= high))}
@@ -59,7 +52,7 @@ def score_numbers(X, X_test, y, y_test):
 
 def score_tags(X, X_test, y, y_test):
     """The error is the log loss of a tag."""
-    ours, theirs = RobustClassifier().fit(X, y), boosted(CatBoostClassifier, "MultiLogloss", X, y)
+    ours, theirs = RobustClassifier().fit(X, y), boosted(CatBoostClassifier, X, y, loss_function="MultiLogloss")
     chances = (each.predict_proba(X_test).ravel().clip(1e-4, 1 - 1e-4) for each in (ours, theirs))
     return ours, [log_loss(y_test.ravel(), each) for each in chances], {}
 
