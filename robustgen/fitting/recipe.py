@@ -13,8 +13,9 @@ from robustgen.tasks.base import Task
 
 USUAL_ROWS = 4000  # The presets are for this many rows,
 USUAL_OUTPUTS = 10  # and up to this many outputs.
-MANY_ROWS = 30_000  # From here on, one wide network serves better than several narrow ones.
-MANY_OUTPUTS = 100  # Likewise.
+MANY_ROWS = 30_000  # From here on, one wide network serves better than several narrow ones,
+MANY_OUTPUTS = 100  # as it does for this many outputs.
+MANY_TABLE_ROWS = 300_000  # With fewer, a wide network would learn a table's uncertain labels by heart.
 EFFORT = (0.55, 0.9)  # Factors on the steps, for the smoothest tables and the most intricate.
 DETAIL = (0.5, 2.0)  # Likewise on the rate of orthogonal steps, which learn fine detail several times as fast,
 SMOOTH, FEW_ROWS = 0.2, 1500  # and wrong labels too, so that a table of less intricacy or fewer rows takes none.
@@ -42,6 +43,7 @@ class Recipe:
     first_share : the share of the steps that the first stage takes
     mixup : the largest share of a second row in a blend
     reviewed : whether the last stage goes on rectifying, as its network soon outgrows the members
+    finest : the largest factor on the rate that orthogonal steps may take
     teaching : the share of an unchecked row's lesson that gives way to the pooled prediction
     """
 
@@ -54,6 +56,7 @@ class Recipe:
     first_share: float
     mixup: float
     reviewed: bool = False
+    finest: float = DETAIL[1]
     teaching: float = 0.0
     settings: Settings = field(default_factory=Settings)
 
@@ -65,9 +68,9 @@ class Recipe:
         if task.kind != "classes" or self.settings.own_network:
             return replace(recipe, steps=self.steps * task.effort)
         n, intricacy = len(examples), survey.intricacy
-        detail = float(np.interp(intricacy, (0, 1), DETAIL)) * (intricacy > SMOOTH and n > FEW_ROWS)
+        detail = min(self.finest, float(np.interp(intricacy, (0, 1), DETAIL))) * (intricacy > SMOOTH and n > FEW_ROWS)
         detailed = replace(self.pace, orthogonal=detail)
-        if n >= MANY_ROWS:  # The views have seen a sample only, so the network has nothing to learn from them.
+        if n >= MANY_ROWS and self.survivors == 1:  # The views are too weak to teach this network anything.
             return replace(recipe, pace=detailed, steps=self.steps * (QUICKER if detail else 1.0))
         recipe = replace(recipe, teaching=TEACHING * (1 - intricacy) * (1 - survey.scarcity))
         least = SCARCE_EFFORT * survey.scarcity * min(1, FEW_ROWS / n) ** 0.5
@@ -106,7 +109,9 @@ class Recipe:
 
 
 FLAT = Recipe(4, 4, 128, 2, Pace(2e-2, 224, weight_decay=0.05, average=0.1), steps=330, first_share=0.55, mixup=0.5)
-LARGE_FLAT = replace(FLAT, members=2, survivors=1, width=256)
+LONG_TABLE = replace(FLAT, members=2, survivors=2, pace=replace(FLAT.pace, rate=4e-2, weight_decay=0.1), finest=1.0)
+WIDE = replace(FLAT, members=2, survivors=1, width=256)
+LARGE_FLAT = replace(WIDE, pace=replace(FLAT.pace, weight_decay=0.2))
 IMAGE = Recipe(2, 1, 16, 1, Pace(3e-3, 64, weight_decay=0.05, average=0.1), 1500, 0.45, mixup=0.1, reviewed=True)
 LARGE_IMAGE = replace(IMAGE, width=32)
 GPU_IMAGE = replace(IMAGE, members=4, width=64, depth=2)
@@ -115,7 +120,7 @@ LARGE_GPU_IMAGE = replace(GPU_IMAGE, pace=replace(IMAGE.pace, batch_size=256), s
 
 def recipe_for(settings: Settings, form: Form, shape: tuple[int, ...], n_outputs: int, gpu: bool) -> Recipe:
     """The recipe for encoded rows of this `form` and `shape`, rows included."""
-    recipe = _for_images(shape, gpu) if form == "image" else _for_flat_rows(shape[0], n_outputs)
+    recipe = _for_images(shape, gpu) if form == "image" else _for_flat_rows(form, shape[0], n_outputs)
     if settings.own_network:
         members, longer = (2, 1) if form == "image" else (3, OWN_STEPS)
         pace = replace(recipe.pace, rate=min(recipe.pace.rate, OWN_RATE))
@@ -123,14 +128,17 @@ def recipe_for(settings: Settings, form: Form, shape: tuple[int, ...], n_outputs
     return replace(recipe, settings=settings, mixup=recipe.mixup * settings.mixup)
 
 
-def _for_flat_rows(n_rows: int, n_outputs: int) -> Recipe:
+def _for_flat_rows(form: Form, n_rows: int, n_outputs: int) -> Recipe:
     """More rows get more steps of larger batches at a lower rate, and need less mixup."""
-    recipe, size = FLAT if n_rows < MANY_ROWS and n_outputs < MANY_OUTPUTS else LARGE_FLAT, n_rows / USUAL_ROWS
+    size, few_outputs = n_rows / USUAL_ROWS, n_outputs < MANY_OUTPUTS
+    if n_rows < MANY_ROWS:
+        recipe = FLAT if few_outputs else WIDE
+    else:
+        recipe = LONG_TABLE if form == "table" and few_outputs and n_rows < MANY_TABLE_ROWS else LARGE_FLAT
     pace = replace(
         recipe.pace,
         rate=recipe.pace.rate * float(np.clip(size**-0.6, 0.15, 1)),
         batch_size=int(np.clip(recipe.pace.batch_size * size ** (1 / 3), 48, MAX_BATCH)) // 16 * 16,
-        weight_decay=recipe.pace.weight_decay * (1 if n_rows < MANY_ROWS else 4),
     )
     steps = recipe.steps * size ** (0.3 if size < 1 else 0.75) * np.clip(n_outputs / USUAL_OUTPUTS, 1, 3) ** 0.15
     return replace(recipe, pace=pace, steps=min(steps, 15 * n_rows**0.5), mixup=recipe.mixup * min(1, 5 / size))

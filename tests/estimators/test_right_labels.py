@@ -25,6 +25,14 @@ def test_uncertain_events_get_their_chances(base, slope, ceiling):
     assert left_alone(model) and np.abs(model.predict_proba(X[3000:])[:, 1] - chance[3000:]).mean() < 0.03
 
 
+def test_a_long_table_of_uncertain_events_gets_their_chances():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(33_000, 4))
+    chance = expit(X[:, 0] + X[:, 1] * X[:, 2])
+    model = RobustClassifier(steps=150).fit(X[:30_000], rng.random(30_000) < chance[:30_000])
+    assert left_alone(model) and np.abs(model.predict_proba(X[30_000:])[:, 1] - chance[30_000:]).mean() < 0.04
+
+
 @pytest.mark.parametrize(("grades", "blur"), [(5, 0.3), (5, 0.5), (8, 0.3)])
 def test_the_middle_grades_of_a_rating_are_not_noise(grades, blur):
     rng = np.random.default_rng(0)
