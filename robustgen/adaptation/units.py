@@ -32,8 +32,8 @@ def rescaled(own: Encoder, X: Any, chosen: torch.Tensor, X_target: Any, others: 
         known, unknown = (
             pd.DataFrame(new.raw_numbers(x, i.numpy()), dtype=float) for x, i in ((X, chosen), (X_target, others))
         )
-        crammed = known.columns.isin([j for j, _, _ in new.scaler.ranks])
-        source, target = _summary(known, crammed), _summary(unknown, crammed)
+        tailed = known.columns.isin([j for j, _, _ in new.scaler.ranks])
+        source, target = _summary(known, tailed), _summary(unknown, tailed)
         cut = np.array([_is_cut(known[j], unknown[j]) for j in known])
         target.loc[cut] = source.loc[cut]
         gain = (target.spread / source.spread).replace([0, np.inf], np.nan).fillna(1.0).to_numpy()
@@ -56,11 +56,11 @@ def _is_cut(first: pd.Series, second: pd.Series) -> bool:
     return bool(0 <= above[0] - below[-1] <= TOUCHING * spacing)
 
 
-def _summary(table: pd.DataFrame, crammed: np.ndarray) -> pd.DataFrame:
-    """Far values would set the mean and the spread of a `crammed` column, so there medians stand in for both."""
+def _summary(table: pd.DataFrame, tailed: np.ndarray) -> pd.DataFrame:
+    """Far values would set the mean and the spread of a `tailed` column, so there medians stand in for both."""
     low, high = table.quantile(0.002, interpolation="higher"), table.quantile(0.998, interpolation="lower")
     table = table.clip(low, high, axis=1)
     mean, median = table.mean(), table.median()
     peaked = (table == median).sum() > 0.6 * table.count()
-    spread = (table - mean).abs().mean().mask(crammed, (table - median).abs().median())
-    return pd.DataFrame({"mean": mean.mask(crammed, median), "median": median, "spread": spread, "peaked": peaked})
+    spread = (table - mean).abs().mean().mask(tailed, (table - median).abs().median())
+    return pd.DataFrame({"mean": mean.mask(tailed, median), "median": median, "spread": spread, "peaked": peaked})

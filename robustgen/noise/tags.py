@@ -198,10 +198,11 @@ class Found(NamedTuple):
     informative: bool
 
 
-def fit_tags(views: np.ndarray, cells: Cells, earlier: Found | None = None) -> Found:
+def fit_tags(views: np.ndarray, cells: Cells, earlier: Found | None = None, search: bool = True) -> Found:
     """Pool the `views`, shaped ``(n_views, n, n_tags)``, and find the noise, as far as there is evidence of any.
 
     After an `earlier` fit the rates stay as that found them, since a view that has learned from it would confirm them.
+    Without a `search`, the tags are taken as right.
     """
     (n_views, n, k), shares = views.shape, cells.shares
     least, usual = LEAST * _units(shares), np.repeat([1 / n_views, 0], [n_views, n_views + 1])
@@ -219,7 +220,7 @@ def fit_tags(views: np.ndarray, cells: Cells, earlier: Found | None = None) -> F
     plain = under(least)
     blind = -cells.weights.sum() * (xlogy(shares, shares) + xlogy(1 - shares, 1 - shares)).sum()
     informative = bool(blind - plain.pool.cost > CHANCE * cells.weights.mean() or cells.checked.any())
-    rates, highest, gain = _rates(plain.logits, cells)
+    rates, highest, gain = _rates(plain.logits, cells) if search else (least, least, 0.0)
     if gain < EVIDENCE or not informative:
         return Found(plain.noise, plain.pool.logits, (1e-6 * least, highest), informative)
     margin = min(1, SHAPE_ERROR + np.sqrt(1.35 / gain))  # 90%, for a parabola.

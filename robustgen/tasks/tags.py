@@ -111,17 +111,20 @@ class Tags(Task):
     def judge(self, examples: Examples, views: Mapping[str, np.ndarray], seed: int) -> Verdict:
         return self._verdict(examples, views, seed, None)
 
+    def glance(self, examples: Examples, views: Mapping[str, np.ndarray], seed: int) -> Verdict:
+        return self._verdict(examples, views, seed, None, search=False)
+
     def rejudge(self, earlier: Verdict, examples: Examples, views: Mapping[str, np.ndarray], seed: int) -> Verdict:
         return self._verdict(examples, views, seed, earlier.findings["found"])
 
     @on_one_blas_thread
     def _verdict(
-        self, examples: Examples, views: Mapping[str, np.ndarray], seed: int, earlier: Found | None
+        self, examples: Examples, views: Mapping[str, np.ndarray], seed: int, earlier: Found | None, search: bool = True
     ) -> Verdict:
         rows = examples.some(max(4000, FIT_CELLS // self.n_outputs), seed)
         cells = Cells(*(each[rows] for each in _cells(examples)))
         chances = np.array(list(views.values()), np.float32)
-        found = fit_tags(chances[:, rows], cells, earlier)
+        found = fit_tags(chances[:, rows], cells, earlier, search)
         prior = expit(found.pool(clues_of(chances, cells.shares, found.noise.rates)))
         posterior, p_wrong = self.judge_new(found.noise, examples, prior)
         rate = float(np.average(p_wrong, weights=examples.weights * examples.labelled))
