@@ -85,7 +85,7 @@ class RobustClassifier(ClassifierMixin, RobustEstimator):
         For each training row: ``given``, ``suggested``, ``p_wrong``, ``flagged``, and ``unfamiliar`` if it resembles
         no class. Not saved.
     pred_probs_ : ndarray of shape (n, n_classes)
-        Out-of-sample probabilities of the true class, from early in training. Not saved.
+        Out-of-sample probabilities of the true class. Not saved.
     noise_rate_ : float
         The estimated share of wrong labels.
     noise_rate_range_ : (float, float)

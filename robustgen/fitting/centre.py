@@ -16,6 +16,7 @@ from robustgen.networks.classifiers import Members
 from robustgen.tasks.base import NETWORK, Task, Verdict
 
 BLEND = 0.5  # A full step to each new posterior lets the network feed on its own mistakes.
+ECHO = 0.2  # Once the targets have moved by this share of the labels' spread, a late prediction echoes its own label.
 UNLABELLED = 0.5  # The weight of a row whose target is only a prediction.
 
 
@@ -80,6 +81,13 @@ class Centre(nn.Module):
             self.targets.lerp_(lesson.to(self.runtime.device), 1.0 if fresh or self.task.patient else BLEND)
         self.rounds += 1
         return verdict
+
+    def echo(self) -> float:
+        """From 0, if the members are learning the given labels, to 1, if they learn so much of other rows' predictions
+        that each hears of its own fold."""
+        given = self.task.targets(self.survey.examples.given)
+        moved, spread = (np.abs(given - other).sum() for other in (self.targets.cpu().numpy(), given.mean(0)))
+        return min(1.0, float(moved / (ECHO * spread + 1e-9)))
 
     def _lesson(self, verdict: Verdict, teaching: float) -> Tensor:
         """The posterior, of which the task's `teaching` and the recipe's give way to the pooled prediction."""

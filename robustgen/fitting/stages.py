@@ -56,7 +56,8 @@ def fit(
 
     game = adversary.game(members)
     history = _play(RECTIFY, game, adversary, centre, centre.blind_weights(), [centre, *callbacks])
-    verdict = centre.update(members, last=True)
+    echo, verdict = centre.echo(), centre.update(members, last=True)
+    unseen = verdict.prior + echo * (centre.first().prior - verdict.prior)
 
     served = members.first(recipe.survivors)
     game, review = adversary.game(served, verdict), Review(centre, verdict, recipe.reviews(len(examples)))
@@ -69,7 +70,7 @@ def fit(
         served.calibrate(scale, shift if game.tilts is None else 0.0)  # A shift would undo the tilts between classes.
     game.cpu()
     outside = fit_on_game(recipe.settings.classifier, centre, game) if recipe.settings.outside else None
-    verdict = replace(verdict.toward(centre.first(), FIRST_SAY * (not recipe.reviewed)), prior=centre.first().prior)
+    verdict = replace(verdict.toward(centre.first(), FIRST_SAY * (not recipe.reviewed)), prior=unseen)
     return Result(game, survey, verdict, history, outside)
 
 

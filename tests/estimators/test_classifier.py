@@ -20,6 +20,7 @@ from torchvision.transforms import v2
 from robustgen import RobustClassifier
 from robustgen.data import rows
 from robustgen.data.corruptions import pair_noise, symmetric_noise
+from robustgen.fitting.centre import Centre
 
 MINIBATCHES = "Weights change how batches are drawn, so they equal repeated rows only on average."
 
@@ -78,6 +79,15 @@ def test_pred_probs_know_nothing_of_a_rows_own_label():
         right = RobustClassifier().fit(X, y).pred_probs_.argmax(1) == truth
         gaps.append(right[y == truth].mean() - right[y != truth].mean())
     assert abs(np.mean(gaps)) < 0.1
+
+
+@pytest.mark.parametrize(("rate", "late"), [(0, True), (0.3, False)])
+def test_pred_probs_come_from_the_last_round_only_if_no_label_has_moved(digits, rate, late, monkeypatch):
+    rounds, update = [], Centre.update
+    monkeypatch.setattr(Centre, "update", lambda *args, **kwargs: rounds.append(update(*args, **kwargs)) or rounds[-1])
+    found = RobustClassifier(steps=100).fit(digits[0], symmetric_noise(digits[2], rate)).pred_probs_
+    first, last = (np.abs(found - each.prior).sum() for each in (rounds[0], rounds[-1]))
+    assert last < first / 2 if late else first < last / 1000
 
 
 @pytest.mark.parametrize(("rate", "noise"), [(0, "auto"), (0.2, 0.2), (0.2, "auto")])
