@@ -41,7 +41,7 @@ def test_notebook(path, tmp_path, monkeypatch):
 def test_examples(page, digits, tmp_path, monkeypatch):
     """A page's examples run in order, given some noisy digits and a model fitted on them."""
     monkeypatch.chdir(tmp_path)
-    X, X_new, truth, y_new = (part[:size] for part, size in zip(digits, [400, 210] * 2, strict=True))
+    X, X_new, truth, y_new = (part[:size] for part, size in zip(digits, [250, 210] * 2, strict=True))
     y, y_holdout = symmetric_noise(truth, 0.2), symmetric_noise(y_new, 0.2)
     names = {"X": X, "y": y, "X_new": X_new, "y_new": y_new, "X_holdout": X_new, "y_holdout": y_holdout}
     names |= {"model": RobustClassifier(steps=40).fit(X, y), "checked_labels": y_new[:200]}

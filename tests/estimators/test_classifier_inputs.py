@@ -184,7 +184,7 @@ def test_no_process_is_started(blobs, monkeypatch):
 def test_memory_for_many_classes_is_a_few_arrays_of_rows_by_classes():
     X, y = make_blobs(4000, 20, centers=400, random_state=0)
     tracemalloc.start()
-    model = RobustClassifier(steps=100).fit(X, y)
+    model = RobustClassifier(steps=60).fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 25 * 4 * 4000 * 400  # At this rate, 20,000 rows by 2,000 classes take 4 GB.

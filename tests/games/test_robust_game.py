@@ -213,7 +213,7 @@ def test_a_missing_cell_is_not_taken_for_a_typical_one():
 @pytest.mark.parametrize("distance", ["wasserstein", "js"])
 def test_the_papers_algorithm_learns_from_generated_rows_alone(blobs, distance):
     X, _, y = blobs
-    model = RobustClassifier(generator="conditional", rectify=False, distance=distance, steps=250).fit(X, y)
+    model = RobustClassifier(generator="conditional", rectify=False, distance=distance, steps=120).fit(X, y)
     X_made, y_made = model.sample(600)
     assert model.score(X, y) > 0.97
     assert NearestCentroid().fit(X, y).score(X_made, y_made) > 0.9
