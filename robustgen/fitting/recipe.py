@@ -13,9 +13,10 @@ from robustgen.tasks.base import Task
 
 USUAL_ROWS = 4000  # The presets are for this many rows,
 USUAL_OUTPUTS = 10  # and up to this many outputs.
-MANY_ROWS = 30_000  # From here on, one wide network serves better than several narrow ones,
+MANY_ROWS = 30_000  # From here on, two members are enough, and one wide network may serve,
 MANY_OUTPUTS = 100  # as it does for this many outputs.
-MANY_TABLE_ROWS = 300_000  # With fewer, a wide network would learn a table's uncertain labels by heart.
+PLENTY = 300_000  # On fewer rows it would learn uncertain labels by heart, so only intricate vectors get it.
+NARROWED_RATE, NARROWED_DECAY = 2.0, 0.1  # The narrow ones in its place take this factor on its rate, and this decay.
 EFFORT = (0.55, 0.9)  # Factors on the steps, for the smoothest tables and the most intricate.
 DETAIL = (0.5, 2.0)  # Likewise on the rate of orthogonal steps, which learn fine detail several times as fast,
 SMOOTH, FEW_ROWS = 0.2, 1500  # and wrong labels too, so that a table of less intricacy or fewer rows takes none.
@@ -62,17 +63,29 @@ class Recipe:
 
     def suited_to(self, task: Task, survey: Survey) -> Self:
         """The recipe with the steps and the mixup that this task needs, and a table as intricate as this one."""
-        examples, recipe = survey.examples, replace(self, mixup=self.mixup * task.mixing)
-        if examples.form == "image":
+        recipe = replace(self, mixup=self.mixup * task.mixing)
+        if survey.examples.form == "image":
             return recipe
+        simple = survey.examples.form == "table" or (task.kind == "classes" and survey.intricacy <= SMOOTH)
+        long = MANY_ROWS <= len(survey.examples) < PLENTY
+        if simple and long and task.n_outputs < MANY_OUTPUTS and not self.settings.own_network:
+            recipe = recipe._narrowed()
         if task.kind != "classes" or self.settings.own_network:
             return replace(recipe, steps=self.steps * task.effort)
-        n, intricacy = len(examples), survey.intricacy
+        return recipe._for_classes(task, survey)
+
+    def _narrowed(self) -> Self:
+        """Narrow networks that all serve. Orthogonal steps are long enough without their higher rate."""
+        pace = replace(self.pace, rate=NARROWED_RATE * self.pace.rate, weight_decay=NARROWED_DECAY)
+        return replace(self, survivors=self.members, width=FLAT.width, pace=pace, finest=self.finest / NARROWED_RATE)
+
+    def _for_classes(self, task: Task, survey: Survey) -> Self:
+        examples, n, intricacy = survey.examples, len(survey.examples), survey.intricacy
         detail = min(self.finest, float(np.interp(intricacy, (0, 1), DETAIL))) * (intricacy > SMOOTH and n > FEW_ROWS)
         detailed = replace(self.pace, orthogonal=detail)
-        if n >= MANY_ROWS and self.survivors == 1:  # The views are too weak to teach this network anything.
-            return replace(recipe, pace=detailed, steps=self.steps * (QUICKER if detail else 1.0))
-        recipe = replace(recipe, teaching=TEACHING * (1 - intricacy) * (1 - survey.scarcity))
+        if n >= MANY_ROWS and self.survivors == 1:  # The views are too weak to teach the wide network anything.
+            return replace(self, pace=detailed, steps=self.steps * (QUICKER if detail else 1.0))
+        recipe = replace(self, teaching=TEACHING * (1 - intricacy) * (1 - survey.scarcity))
         least = SCARCE_EFFORT * survey.scarcity * min(1, FEW_ROWS / n) ** 0.5
         recipe = replace(recipe, steps=self.steps * max(least, float(np.interp(intricacy, (0, 1), EFFORT))))
         if survey.scarce and n <= FEW_ROWS and self.survivors > 1:
@@ -109,9 +122,7 @@ class Recipe:
 
 
 FLAT = Recipe(4, 4, 128, 2, Pace(2e-2, 224, weight_decay=0.05, average=0.1), steps=330, first_share=0.55, mixup=0.5)
-LONG_TABLE = replace(FLAT, members=2, survivors=2, pace=replace(FLAT.pace, rate=4e-2, weight_decay=0.1), finest=1.0)
-WIDE = replace(FLAT, members=2, survivors=1, width=256)
-LARGE_FLAT = replace(WIDE, pace=replace(FLAT.pace, weight_decay=0.2))
+LARGE_FLAT = replace(FLAT, members=2, survivors=1, width=256)
 IMAGE = Recipe(2, 1, 16, 1, Pace(3e-3, 64, weight_decay=0.05, average=0.1), 1500, 0.45, mixup=0.1, reviewed=True)
 LARGE_IMAGE = replace(IMAGE, width=32)
 GPU_IMAGE = replace(IMAGE, members=4, width=64, depth=2)
@@ -120,7 +131,7 @@ LARGE_GPU_IMAGE = replace(GPU_IMAGE, pace=replace(IMAGE.pace, batch_size=256), s
 
 def recipe_for(settings: Settings, form: Form, shape: tuple[int, ...], n_outputs: int, gpu: bool) -> Recipe:
     """The recipe for encoded rows of this `form` and `shape`, rows included."""
-    recipe = _for_images(shape, gpu) if form == "image" else _for_flat_rows(form, shape[0], n_outputs)
+    recipe = _for_images(shape, gpu) if form == "image" else _for_flat_rows(shape[0], n_outputs)
     if settings.own_network:
         members, longer = (2, 1) if form == "image" else (3, OWN_STEPS)
         pace = replace(recipe.pace, rate=min(recipe.pace.rate, OWN_RATE))
@@ -128,17 +139,14 @@ def recipe_for(settings: Settings, form: Form, shape: tuple[int, ...], n_outputs
     return replace(recipe, settings=settings, mixup=recipe.mixup * settings.mixup)
 
 
-def _for_flat_rows(form: Form, n_rows: int, n_outputs: int) -> Recipe:
+def _for_flat_rows(n_rows: int, n_outputs: int) -> Recipe:
     """More rows get more steps of larger batches at a lower rate, and need less mixup."""
-    size, few_outputs = n_rows / USUAL_ROWS, n_outputs < MANY_OUTPUTS
-    if n_rows < MANY_ROWS:
-        recipe = FLAT if few_outputs else WIDE
-    else:
-        recipe = LONG_TABLE if form == "table" and few_outputs and n_rows < MANY_TABLE_ROWS else LARGE_FLAT
+    recipe, size = FLAT if n_rows < MANY_ROWS and n_outputs < MANY_OUTPUTS else LARGE_FLAT, n_rows / USUAL_ROWS
     pace = replace(
         recipe.pace,
         rate=recipe.pace.rate * float(np.clip(size**-0.6, 0.15, 1)),
         batch_size=int(np.clip(recipe.pace.batch_size * size ** (1 / 3), 48, MAX_BATCH)) // 16 * 16,
+        weight_decay=recipe.pace.weight_decay * (1 if n_rows < MANY_ROWS else 4),
     )
     steps = recipe.steps * size ** (0.3 if size < 1 else 0.75) * np.clip(n_outputs / USUAL_OUTPUTS, 1, 3) ** 0.15
     return replace(recipe, pace=pace, steps=min(steps, 15 * n_rows**0.5), mixup=recipe.mixup * min(1, 5 / size))
