@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from robustgen.noise.floors import LEAST, regions, tally
 
-SUREST = 0.1  # The share of the rows in which overlap should have faded.
+SUREST = 0.15  # The share of the rows in which overlap should have faded.
 THINNEST = 0.25  # Noise may vary with the features, but leaves even a class's surest rows this share of its rate.
 TRUSTED = 3.0  # Nats. A larger gain may as well come from a form that happens to fit, so it counts less.
 
@@ -67,16 +67,21 @@ def explained(predicted: np.ndarray) -> float:
 def stubborn(predicted: np.ndarray, given: np.ndarray) -> float:
     """The logarithm of the share of the disputes that last among the surest rows, or run one way inside a class."""
     k, (region, lead, inner) = len(predicted), regions(predicted)
-    disputed = region != given
-    surest = disputed[np.argsort(-lead)[: round(SUREST * len(given))]]
-    lasting = surest.sum() / (len(surest) * disputed.mean() + 1)
+    disputed, surest = region != given, _surest(lead, np.zeros_like(region))
+    lasting = surest @ disputed / (surest.sum() * disputed.mean() + 1)
 
     sizes, deep = np.bincount(region, minlength=k), disputed & inner
     forth = tally(region[deep], given[deep], k)
     back = forth.T * sizes[:, None] / np.minimum.outer(sizes, sizes).clip(1)  # Overlap fills a small class too.
     excess = (forth - back - np.sqrt(forth + back)).clip(0).sum(1)
     # Rows of which nothing is known all fall in the commonest class, and their disputes run one way too.
-    top = pd.Series(-lead).groupby(region).rank(pct=True, method="first").to_numpy() <= SUREST
-    ceiling = (np.bincount(region[disputed & top], minlength=k) + 1) / (SUREST * THINNEST)
+    ceiling = (np.bincount(region, disputed * _surest(lead, region), k) + 1) / (SUREST * 2 / 3 * THINNEST)
     one_way = np.minimum(excess, ceiling).sum() / (inner.mean() * disputed.sum() + 1)
     return float(np.log(lasting + one_way + LEAST))
+
+
+def _surest(lead: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    """Weights on the `SUREST` rows of each part, which sum to two thirds of them. They taper off, since at a sharp edge
+    the seed would decide which disputes count."""
+    ranks = pd.Series(-lead).groupby(parts).rank(pct=True, method="first").to_numpy()
+    return 4 / 3 * (1 - ranks / SUREST).clip(0)
