@@ -57,7 +57,7 @@ def fit(
     game = adversary.game(members)
     history = _play(RECTIFY, game, adversary, centre, centre.blind_weights(), [centre, *callbacks])
     echo, verdict = centre.echo(), centre.update(members, last=True)
-    unseen = verdict.prior + echo * (centre.first().prior - verdict.prior)
+    unseen = echo * centre.first().prior + (1 - echo) * verdict.prior
 
     served = members.first(recipe.survivors)
     game, review = adversary.game(served, verdict), Review(centre, verdict, recipe.reviews(len(examples)))
