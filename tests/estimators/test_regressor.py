@@ -35,8 +35,6 @@ def model():
 def test_scikit_learn_checks(estimator, check):
     if check.func.__name__ in ("check_methods_subset_invariance", "check_methods_sample_order_invariance"):
         pytest.skip("It asks for more digits than float32 has. The next test stands in for it.")
-    if check.func.__name__ == "check_estimator_sparse_matrix":
-        pytest.skip("It is slow, and the classifier passes it with the same encoder.")
     check(estimator)
 
 
