@@ -12,7 +12,8 @@ from scipy.special import expit
 
 from robustgen.noise.floors import LEAST, regions, tally
 
-SUREST = 0.15  # The share of the rows in which overlap should have faded.
+SUREST = 0.1  # The share of the rows in which overlap should have faded.
+TAPER = 1.5  # Their weight is spread over this many times as many, or the seed would decide which disputes count.
 THINNEST = 0.25  # Noise may vary with the features, but leaves even a class's surest rows this share of its rate.
 TRUSTED = 3.0  # Nats. A larger gain may as well come from a form that happens to fit, so it counts less.
 
@@ -75,13 +76,12 @@ def stubborn(predicted: np.ndarray, given: np.ndarray) -> float:
     back = forth.T * sizes[:, None] / np.minimum.outer(sizes, sizes).clip(1)  # Overlap fills a small class too.
     excess = (forth - back - np.sqrt(forth + back)).clip(0).sum(1)
     # Rows of which nothing is known all fall in the commonest class, and their disputes run one way too.
-    ceiling = (np.bincount(region, disputed * _surest(lead, region), k) + 1) / (SUREST * 2 / 3 * THINNEST)
+    ceiling = (np.bincount(region, disputed * _surest(lead, region), k) + 1) / (SUREST * THINNEST)
     one_way = np.minimum(excess, ceiling).sum() / (inner.mean() * disputed.sum() + 1)
     return float(np.log(lasting + one_way + LEAST))
 
 
 def _surest(lead: np.ndarray, parts: np.ndarray) -> np.ndarray:
-    """Weights on the `SUREST` rows of each part, which sum to two thirds of them. They taper off, since at a sharp edge
-    the seed would decide which disputes count."""
+    """Weights that fall with a row's rank in its part, and sum to the `SUREST` share of that part."""
     ranks = pd.Series(-lead).groupby(parts).rank(pct=True, method="first").to_numpy()
-    return 4 / 3 * (1 - ranks / SUREST).clip(0)
+    return 2 / TAPER * (1 - ranks / (TAPER * SUREST)).clip(0)
